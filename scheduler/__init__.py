@@ -1,0 +1,1 @@
+"""Berth, a Kubernetes scheduler. The public Python API is `scheduler.framework` and `scheduler.testing`."""
