@@ -1,0 +1,84 @@
+"""Boils a pod's containers down to requests and host ports, once for all of its replicas."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from scheduler.model.meta import SHARED_VALUES, Wire
+from scheduler.model.pod import ANY_IP, HostPort
+from scheduler.model.quantity import Quantity, nanos
+from scheduler.model.requests import ContainerRequests, Requests, largest, total_requests
+
+
+class ContainerJson(NamedTuple):
+    """The parts of a container that matter, still as JSON so that they make a cheap key."""
+
+    init: bool
+    sidecar: bool
+    resources: bytes
+    ports: bytes
+    actual: bytes
+    """The `resources` in its status, which differ from the spec during a resize."""
+    allocated: bytes
+
+
+class Needs(NamedTuple):
+    requests: Requests
+    resource_names: frozenset[str]
+    host_ports: tuple[HostPort, ...]
+
+
+class _Resources(Wire, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class _Port(Wire, frozen=True):
+    host_port: int = 0
+    protocol: str = ""
+    host_ip: str = msgspec.field(default="", name="hostIP")
+
+
+_decode_resources = msgspec.json.Decoder(_Resources).decode
+_decode_amounts = msgspec.json.Decoder(dict[str, Quantity]).decode
+_decode_ports = msgspec.json.Decoder(list[_Port]).decode
+
+
+@lru_cache(maxsize=SHARED_VALUES)
+def needs_of(
+    containers: tuple[tuple[bool, bool, bytes, bytes, bytes, bytes], ...],
+    pod_level: bytes,
+    overhead: bytes,
+    resize_infeasible: bool,
+) -> Needs:
+    """`containers` holds the fields of `ContainerJson`, init containers first."""
+    asked: list[ContainerRequests] = []
+    names: set[str] = set()
+    ports: dict[HostPort, None] = {}
+    for container in map(ContainerJson._make, containers):
+        resources = _decode_resources(container.resources or b"{}")
+        names.update(resources.requests, resources.limits)
+        amounts = _exact(resources.requests)
+        if container.sidecar or not container.init:
+            for port in _decode_ports(container.ports or b"[]"):
+                if port.host_port > 0:
+                    ports[HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_IP)] = None
+            if container.actual:
+                amounts = largest(
+                    {} if resize_infeasible else amounts,
+                    _exact(_decode_resources(container.actual).requests),
+                    _exact(_decode_amounts(container.allocated or b"{}")),
+                )
+        asked.append(ContainerRequests(amounts, container.init, container.sidecar))
+    requests = total_requests(
+        asked,
+        pod_level=_exact(_decode_resources(pod_level or b"{}").requests),
+        overhead=_exact(_decode_amounts(overhead or b"{}")),
+    )
+    return Needs(requests, frozenset(names), tuple(ports))
+
+
+def _exact(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    return {resource: nanos(quantity) for resource, quantity in quantities.items()}

@@ -1,0 +1,106 @@
+"""What all objects share: metadata, and the means of decoding JSON once for many replicas."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+K = TypeVar("K")
+V = TypeVar("V")
+
+SHARED_VALUES = 8192
+"""How many distinct values of one field are remembered, so that replicas share them."""
+
+
+class FrozenMap(dict[K, V]):
+    """A dict that can be shared between objects and used as a key."""
+
+    __slots__ = ("_hash",)
+    _hash: int
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        try:
+            return self._hash
+        except AttributeError:
+            self._hash = hash(frozenset(self.items()))
+            return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("this mapping is shared and read-only")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+Labels = FrozenMap[str, str]
+NO_LABELS: Labels = FrozenMap()
+
+
+class Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """A piece of an object, shaped as the API server sends it. Unnamed fields are skipped."""
+
+
+class Owner(Wire, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Meta(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    owner_references: tuple[Owner, ...] = ()
+
+
+class Object(Wire, frozen=True):
+    """Any API object but a pod or a node, which are converted further because there are so many."""
+
+    metadata: Meta
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def resource_version(self) -> str:
+        return self.metadata.resource_version
+
+
+def controller_of(owners: tuple[Owner, ...]) -> Owner | None:
+    return next((owner for owner in owners if owner.controller), None)
+
+
+def shared(wire_type: Any, convert: Callable[[Any], T], absent: T) -> Callable[[bytes], T]:
+    """A decoder for one field's JSON that gives equal bytes the same object."""
+    decoder = msgspec.json.Decoder(wire_type | None)
+
+    @lru_cache(maxsize=SHARED_VALUES)
+    def decode(raw: bytes) -> T:
+        value = decoder.decode(raw) if raw else None
+        return absent if value is None else convert(value)
+
+    return decode
+
+
+decode_labels: Callable[[bytes], Labels] = shared(dict[str, str], FrozenMap, NO_LABELS)

@@ -1,0 +1,103 @@
+"""Nodes, their taints, and the tolerations that answer them."""
+
+import sys
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from scheduler.model.meta import NO_LABELS, FrozenMap, Labels, Meta, Wire
+from scheduler.model.quantity import Quantity, parse_amounts
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
+BETA_REGION = "failure-domain.beta.kubernetes.io/region"
+
+HARD_EFFECTS = ("NoSchedule", "NoExecute")
+
+
+class Taint(Wire, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class Toleration(Wire, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+def untolerated(
+    taints: Iterable[Taint], tolerations: tuple[Toleration, ...], effects: tuple[str, ...] = HARD_EFFECTS
+) -> list[Taint]:
+    return [t for t in taints if t.effect in effects and not any(each.tolerates(t) for each in tolerations)]
+
+
+class Node(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
+    name: str
+    uid: str = ""
+    resource_version: str = ""
+    labels: Labels = NO_LABELS
+    annotations: Labels = NO_LABELS
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    allocatable: Mapping[str, int] = {}
+    """Millicores for cpu, whole units for the rest."""
+    images: Mapping[str, int] = {}
+    """Size in bytes, by each name of each image."""
+    raw: bytes | None = None
+    """The whole JSON, kept only when an extender needs it."""
+
+    @property
+    def namespace(self) -> str:
+        return ""
+
+
+class _Image(Wire, frozen=True):
+    names: tuple[str, ...] | None = None
+    size_bytes: int = 0
+
+
+class _Spec(Wire, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class _Status(Wire, frozen=True):
+    allocatable: dict[str, Quantity] = {}
+    images: tuple[_Image, ...] = ()
+
+
+class _Node(Wire, frozen=True):
+    metadata: Meta
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+_decode = msgspec.json.Decoder(_Node).decode
+
+
+def decode_node(raw: bytes | msgspec.Raw) -> Node:
+    wire = _decode(raw)
+    return Node(
+        name=sys.intern(wire.metadata.name),
+        uid=wire.metadata.uid,
+        resource_version=wire.metadata.resource_version,
+        labels=FrozenMap(wire.metadata.labels),
+        annotations=FrozenMap(wire.metadata.annotations),
+        taints=wire.spec.taints,
+        unschedulable=wire.spec.unschedulable,
+        allocatable=parse_amounts(wire.status.allocatable),
+        images={sys.intern(name): image.size_bytes for image in wire.status.images for name in image.names or ()},
+    )

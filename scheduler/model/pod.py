@@ -1,0 +1,126 @@
+"""A pod as scheduling sees it. Replicas share everything but their identity."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import msgspec
+
+from scheduler.model.disks import Disk, VolumeId
+from scheduler.model.meta import NO_LABELS, Labels, Owner
+from scheduler.model.node import Toleration
+from scheduler.model.requests import Requests
+from scheduler.model.rules import AffinityTerm, NodeAffinity, SpreadConstraint
+from scheduler.model.selectors import EVERYTHING, Selector
+
+ANY_IP = "0.0.0.0"
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    ip: str = ANY_IP
+
+    def clashes(self, other: "HostPort") -> bool:
+        return self[:2] == other[:2] and (self.ip == other.ip or ANY_IP in (self.ip, other.ip))
+
+    def __str__(self) -> str:
+        return f"{self.port}/{self.protocol}" if self.ip == ANY_IP else f"{self.ip}:{self.port}/{self.protocol}"
+
+
+class ClaimUse(NamedTuple):
+    """A PersistentVolumeClaim in the pod's namespace. An ephemeral one is created for the pod."""
+
+    name: str
+    ephemeral: bool = False
+
+
+class ScheduledCondition(NamedTuple):
+    """The pod's `PodScheduled` condition, while that is False."""
+
+    reason: str
+    message: str
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
+    """Times are seconds since the epoch."""
+
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str = ""
+    labels: Labels = NO_LABELS
+    annotations: Labels = NO_LABELS
+    controller: Owner | None = None
+    created: float = 0.0
+    deleted: float | None = None
+    """For a terminating pod, when its grace period ends."""
+
+    scheduler_name: str = ""
+    node_name: str = ""
+    priority: int = 0
+    may_preempt: bool = True
+    grace_period: int = 30
+    gates: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    """What the pod asks for that Berth cannot honour. Such a pod is never bound."""
+
+    requests: Requests
+    resource_names: frozenset[str] = frozenset()
+    """Every resource that a container requests or limits."""
+    host_ports: tuple[HostPort, ...] = ()
+    images: tuple[str, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    node_selector: Selector = EVERYTHING
+    node_affinity: NodeAffinity = NodeAffinity()
+    affinity_terms: tuple[AffinityTerm, ...] = ()
+    spread: tuple[SpreadConstraint, ...] = ()
+    claims: tuple[ClaimUse, ...] = ()
+    disks: tuple[Disk, ...] = ()
+    inline_volumes: tuple[VolumeId, ...] = ()
+
+    phase: str = ""
+    reason: str = ""
+    started: float | None = None
+    nominated_node: str = ""
+    unscheduled: ScheduledCondition | None = None
+    raw: bytes | None = None
+    """The whole JSON, kept only when an extender needs it."""
+
+    @property
+    def shape(self) -> Hashable:
+        """Equal for pods that every built-in filter treats alike."""
+        return (
+            self.namespace,
+            self.labels,
+            self.annotations,
+            self.controller,
+            self.scheduler_name,
+            self.priority,
+            self.may_preempt,
+            self.gates,
+            self.unsupported,
+            self.requests,
+            self.host_ports,
+            self.tolerations,
+            self.node_selector,
+            self.node_affinity,
+            self.affinity_terms,
+            self.spread,
+            self.claims,
+            self.disks,
+            self.inline_volumes,
+        )
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    def on(self, node_name: str) -> "Pod":
+        """The same pod, as it would be on a node."""
+        return msgspec.structs.replace(self, node_name=node_name)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def __repr__(self) -> str:
+        return f"<Pod {self}>"

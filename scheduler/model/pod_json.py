@@ -1,0 +1,260 @@
+"""Decodes a pod's JSON. Fields that replicas have in common are looked up by their bytes, not parsed again."""
+
+import sys
+from datetime import datetime
+from functools import lru_cache
+
+import msgspec
+from msgspec import Raw
+
+from scheduler.model.containers import Needs, needs_of
+from scheduler.model.disks import Disk, InTreeSource, VolumeId
+from scheduler.model.meta import SHARED_VALUES, FrozenMap, Labels, Owner, Wire, controller_of, decode_labels, shared
+from scheduler.model.node import Toleration
+from scheduler.model.pod import ClaimUse, Pod, ScheduledCondition
+from scheduler.model.requests import Requests
+from scheduler.model.rules import AffinityTerm, NodeAffinity, SpreadConstraint, WireAffinity, WireSpread
+from scheduler.model.selectors import EVERYTHING, Selector
+
+_ABSENT = Raw()
+
+
+class _Identity(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Meta(_Identity, frozen=True):
+    labels: Raw = _ABSENT
+    annotations: Raw = _ABSENT
+    owner_references: Raw = _ABSENT
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
+class _Container(Wire, frozen=True):
+    name: str = ""
+    image: str = ""
+    restart_policy: str = ""
+    resources: Raw = _ABSENT
+    ports: Raw = _ABSENT
+
+
+class _ClaimSource(Wire, frozen=True):
+    claim_name: str = ""
+
+
+class _Volume(InTreeSource, frozen=True):
+    name: str = ""
+    persistent_volume_claim: _ClaimSource | None = None
+    ephemeral: Wire | None = None
+
+
+class _Named(Wire, frozen=True):
+    name: str = ""
+
+
+class _Target(Wire, frozen=True):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+
+
+class _Spec(_Target, frozen=True):
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    resources: Raw = _ABSENT
+    overhead: Raw = _ABSENT
+    priority: int = 0
+    preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
+    scheduling_gates: tuple[_Named, ...] = ()
+    tolerations: Raw = _ABSENT
+    node_selector: Raw = _ABSENT
+    affinity: Raw = _ABSENT
+    topology_spread_constraints: Raw = _ABSENT
+    volumes: tuple[_Volume, ...] = ()
+    resource_claims: tuple[Wire, ...] = ()
+    scheduling_group: Wire | None = None
+    workload_ref: Wire | None = None
+
+
+class _ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    resources: Raw = _ABSENT
+    allocated_resources: Raw = _ABSENT
+
+
+class _Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class _Status(Wire, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    start_time: datetime | None = None
+    nominated_node_name: str = ""
+    conditions: tuple[_Condition, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Pod(Wire, frozen=True):
+    metadata: _Meta
+    spec: _Spec
+    status: _Status = _Status()
+
+
+class _BarePod(Wire, frozen=True):
+    metadata: _Identity
+    spec: _Target = _Target()
+
+
+_decode = msgspec.json.Decoder(_Pod).decode
+_decode_affinity = msgspec.json.Decoder(WireAffinity).decode
+_controller = shared(tuple[Owner, ...], controller_of, None)
+_node_selector = shared(dict[str, str], Selector.of, EVERYTHING)
+_NO_STATUS = _ContainerStatus()
+
+
+def _with_unknown_operators(tolerations: tuple[Toleration, ...]) -> tuple[tuple[Toleration, ...], tuple[str, ...]]:
+    unknown = sorted({each.operator for each in tolerations} - {"", "Equal", "Exists"})
+    return tolerations, tuple(f"the toleration operator {operator}" for operator in unknown)
+
+
+_tolerations = shared(tuple[Toleration, ...], _with_unknown_operators, _with_unknown_operators(()))
+
+
+@lru_cache(maxsize=SHARED_VALUES)
+def _affinity(raw: bytes, namespace: str) -> tuple[NodeAffinity, tuple[AffinityTerm, ...]]:
+    wire = _decode_affinity(raw or b"{}")
+    return wire.node_affinity.canonical(), wire.pod_terms(namespace)
+
+
+@lru_cache(maxsize=SHARED_VALUES)
+def _spread(raw: bytes, labels: Labels) -> tuple[SpreadConstraint, ...]:
+    return tuple(each.canonical(labels) for each in msgspec.json.decode(raw, type=list[WireSpread]))
+
+
+@lru_cache(maxsize=SHARED_VALUES)
+def _images(*names: str) -> tuple[str, ...]:
+    return tuple(name if name.rfind(":") > name.rfind("/") else f"{name}:latest" for name in names)
+
+
+def _needs(spec: _Spec, status: _Status, *, resize_infeasible: bool) -> Needs:
+    statuses = {each.name: each for each in status.init_container_statuses + status.container_statuses}
+    containers = []
+    for init, group in ((True, spec.init_containers), (False, spec.containers)):
+        for container in group:
+            actual = statuses.get(container.name, _NO_STATUS)
+            containers.append(
+                (
+                    init,
+                    container.restart_policy == "Always",
+                    bytes(container.resources),
+                    bytes(container.ports),
+                    bytes(actual.resources),
+                    bytes(actual.allocated_resources),
+                )
+            )
+    return needs_of(tuple(containers), bytes(spec.resources), bytes(spec.overhead), resize_infeasible)
+
+
+def _volumes(
+    pod_name: str, volumes: tuple[_Volume, ...]
+) -> tuple[tuple[ClaimUse, ...], tuple[Disk, ...], tuple[VolumeId, ...]]:
+    claims: dict[ClaimUse, None] = {}
+    disks: list[Disk] = []
+    inline: list[VolumeId] = []
+    for volume in volumes:
+        if volume.persistent_volume_claim:
+            claims[ClaimUse(volume.persistent_volume_claim.claim_name)] = None
+        elif volume.ephemeral:
+            claims[ClaimUse(f"{pod_name}-{volume.name}", ephemeral=True)] = None
+        else:
+            disks += volume.disks()
+            if migrated := volume.migrated({}):
+                inline.append(migrated)
+    return tuple(claims), tuple(disks), tuple(inline)
+
+
+def decode_pod(raw: bytes | Raw) -> Pod:
+    """Raises ValueError, of which msgspec's errors are subclasses, for JSON that is not a pod's."""
+    wire = _decode(raw)
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    unscheduled, resize_infeasible = None, False
+    for condition in status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "False":
+            unscheduled = ScheduledCondition(condition.reason, condition.message)
+        elif condition.type == "PodResizePending":
+            resize_infeasible = condition.reason == "Infeasible"
+    namespace = sys.intern(meta.namespace)
+    labels = decode_labels(bytes(meta.labels))
+    needs = _needs(spec, status, resize_infeasible=resize_infeasible)
+    node_affinity, affinity_terms = _affinity(bytes(spec.affinity), namespace)
+    claims, disks, inline_volumes = _volumes(meta.name, spec.volumes) if spec.volumes else ((), (), ())
+    tolerations, unsupported = _tolerations(bytes(spec.tolerations))
+    if spec.resource_claims:
+        unsupported += ("spec.resourceClaims",)
+    if spec.scheduling_group:
+        unsupported += ("spec.schedulingGroup",)
+    if spec.workload_ref:
+        unsupported += ("spec.workloadRef",)
+    return Pod(
+        namespace=namespace,
+        name=meta.name,
+        uid=meta.uid,
+        resource_version=meta.resource_version,
+        labels=labels,
+        annotations=decode_labels(bytes(meta.annotations)),
+        controller=_controller(bytes(meta.owner_references)),
+        created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0.0,
+        deleted=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
+        scheduler_name=sys.intern(spec.scheduler_name),
+        node_name=sys.intern(spec.node_name),
+        priority=spec.priority,
+        may_preempt=spec.preemption_policy != "Never",
+        grace_period=spec.termination_grace_period_seconds,
+        gates=tuple([gate.name for gate in spec.scheduling_gates]),
+        unsupported=unsupported,
+        requests=needs.requests,
+        resource_names=needs.resource_names,
+        host_ports=needs.host_ports,
+        images=_images(*[container.image for container in spec.init_containers + spec.containers]),
+        tolerations=tolerations,
+        node_selector=_node_selector(bytes(spec.node_selector)),
+        node_affinity=node_affinity,
+        affinity_terms=affinity_terms,
+        spread=_spread(bytes(spec.topology_spread_constraints), labels) if spec.topology_spread_constraints else (),
+        claims=claims,
+        disks=disks,
+        inline_volumes=inline_volumes,
+        phase=sys.intern(status.phase),
+        reason=status.reason,
+        started=status.start_time.timestamp() if status.start_time else None,
+        nominated_node=status.nominated_node_name,
+        unscheduled=unscheduled,
+    )
+
+
+def opaque_pod(raw: bytes | Raw, problem: str) -> Pod:
+    """Stands in for a pod that will not decode.
+
+    Nobody knows what it holds, so it fills its node and outranks every preemptor. It is never bound.
+    """
+    wire = msgspec.json.decode(raw, type=_BarePod)
+    return Pod(
+        namespace=wire.metadata.namespace,
+        name=wire.metadata.name,
+        uid=wire.metadata.uid,
+        resource_version=wire.metadata.resource_version,
+        scheduler_name=wire.spec.scheduler_name,
+        node_name=wire.spec.node_name,
+        priority=2**31 - 1,
+        unsupported=(f"a spec that it cannot read ({problem})",),
+        requests=Requests(FrozenMap({"pods": 2**31}), FrozenMap(), FrozenMap()),
+    )

@@ -1,0 +1,142 @@
+"""Label, node and pod selectors in a canonical form: equal selectors are equal keys."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from scheduler.model.meta import Wire
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def accepts(self, value: str | None) -> bool:
+        """Whether a label with this value, or None for no such label, meets the requirement."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                if _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0]):
+                    difference = int(value) - int(self.values[0])
+                    return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+    def __str__(self) -> str:
+        values = ",".join(self.values)
+        match self.operator:
+            case "In":
+                return f"{self.key}={values}" if len(self.values) == 1 else f"{self.key} in ({values})"
+            case "NotIn":
+                return f"{self.key}!={values}" if len(self.values) == 1 else f"{self.key} notin ({values})"
+            case "Exists":
+                return self.key
+            case "DoesNotExist":
+                return f"!{self.key}"
+        return f"{self.key} {self.operator} {values}"
+
+
+class Selector(NamedTuple):
+    """Requirements that must all hold. With none, it selects everything."""
+
+    requirements: tuple[Requirement, ...] = ()
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str], more: Iterable[Requirement] = ()) -> "Selector":
+        """Selects what has all of `labels` and meets `more`."""
+        return cls(tuple(sorted({*(Requirement(key, "In", (value,)) for key, value in labels.items()), *more})))
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        for requirement in self.requirements:  # noqa: SIM110 - a generator would double the cost of a hot call
+            if not requirement.accepts(labels.get(requirement.key)):
+                return False
+        return True
+
+    def __str__(self) -> str:
+        return "<nothing>" if self == NOTHING else ",".join(map(str, self.requirements)) or "<everything>"
+
+
+EVERYTHING = Selector()
+NOTHING = Selector((Requirement("", "In"),))
+
+
+class NodeTerm(NamedTuple):
+    labels: Selector = EVERYTHING
+    fields: Selector = EVERYTHING
+
+
+class NodeSelector(NamedTuple):
+    """Terms of which one must hold."""
+
+    terms: tuple[NodeTerm, ...]
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return any(t.labels.matches(labels) and t.fields.matches({"metadata.name": name}) for t in self.terms)
+
+    def __str__(self) -> str:
+        return " or ".join(str(Selector(t.labels.requirements + t.fields.requirements)) for t in self.terms)
+
+
+class PodSelector(NamedTuple):
+    """Pods with certain labels, in the listed namespaces or in those that `namespace_selector` picks."""
+
+    labels: Selector
+    namespaces: frozenset[str]
+    namespace_selector: Selector | None = None
+
+    def matches(self, namespace: str, labels: Mapping[str, str], namespace_labels: Mapping[str, str]) -> bool:
+        return (
+            namespace in self.namespaces
+            or (self.namespace_selector is not None and self.namespace_selector.matches(namespace_labels))
+        ) and self.labels.matches(labels)
+
+
+class WireRequirement(Wire, frozen=True):
+    key: str = ""
+    operator: str = "In"
+    values: tuple[str, ...] | None = None
+
+    def canonical(self) -> Requirement:
+        return Requirement(self.key, self.operator, tuple(sorted(self.values or ())))
+
+
+class WireSelector(Wire, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[WireRequirement, ...] = ()
+
+
+class WireNodeTerm(Wire, frozen=True):
+    match_expressions: tuple[WireRequirement, ...] = ()
+    match_fields: tuple[WireRequirement, ...] = ()
+
+    def canonical(self) -> NodeTerm:
+        if not self.match_expressions and not self.match_fields:
+            return NodeTerm(NOTHING)
+        return NodeTerm(all_of(self.match_expressions), all_of(self.match_fields))
+
+
+class WireNodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[WireNodeTerm, ...] | None = None
+
+    def canonical(self) -> NodeSelector:
+        return NodeSelector(tuple(term.canonical() for term in self.node_selector_terms or ()))
+
+
+def all_of(requirements: Iterable[WireRequirement]) -> Selector:
+    return Selector.of({}, (requirement.canonical() for requirement in requirements))
+
+
+def label_selector(wire: WireSelector | None) -> Selector:
+    """An absent selector selects nothing, and an empty one everything."""
+    if wire is None:
+        return NOTHING
+    return Selector.of(wire.match_labels, all_of(wire.match_expressions).requirements)
