@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from scheduler.config.documents import Document
-from scheduler.config.errors import FieldPath, InputError, Problem, closest, describe, suggest
+from scheduler.config.errors import FieldPath, InputError, closest, describe, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 
