@@ -1,0 +1,51 @@
+"""Asks the API server which of the permissions that Berth needs it lacks."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from scheduler.kube.client import Client
+from scheduler.model.resource import Resource
+
+_REVIEWS = Resource("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews")
+
+
+@dataclass(frozen=True, slots=True)
+class Permission:
+    """One RBAC verb on one resource. No namespace means all of them, and no name means any."""
+
+    verb: str
+    resource: Resource
+    subresource: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        text = f"{self.verb} {self.resource}"
+        if self.subresource:
+            text += f"/{self.subresource}"
+        if self.name:
+            text += f" named {self.name}"
+        return f"{text} in namespace {self.namespace}" if self.namespace else text
+
+
+async def missing_permissions(client: Client, needs: Iterable[Permission]) -> list[Permission]:
+    """The needs that are not granted, in order. A review is a POST, so a closed fence on `client` stops it."""
+    distinct = list(dict.fromkeys(needs))
+    granted = await asyncio.gather(*(_is_granted(client, need) for need in distinct))
+    return [need for need, allowed in zip(distinct, granted, strict=True) if not allowed]
+
+
+async def _is_granted(client: Client, need: Permission) -> bool:
+    attributes = {
+        "verb": need.verb,
+        "group": need.resource.group,
+        "resource": need.resource.plural,
+        "subresource": need.subresource,
+        "namespace": need.namespace,
+        "name": need.name,
+    }
+    answer = await client.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": attributes}})
+    return bool(msgspec.json.decode(answer)["status"]["allowed"])
