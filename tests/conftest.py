@@ -9,6 +9,9 @@ from hypothesis import HealthCheck, settings
 
 from scheduler.kube.client import Client, load_credentials
 from scheduler.sandbox.control_plane import ControlPlane
+from scheduler.sandbox.kubelet import Kubelet
+from tests.support.proxy import Proxy
+from tests.support.waiting import running
 from tests.support.wiping import WipingAdmin
 
 settings.register_profile(
@@ -52,6 +55,32 @@ async def client(plane, admin):
     """A second client of the shared control plane, free to be fenced."""
     async with Client(await load_credentials(plane.kubeconfig)) as client:
         yield client
+
+
+@pytest.fixture
+async def connect(admin):
+    """`await connect(kubeconfig, **options)` opens a `Client` that lasts until the test ends."""
+    async with AsyncExitStack() as stack:
+
+        async def open_client(kubeconfig, **options):
+            return await stack.enter_async_context(Client(await load_credentials(kubeconfig), **options))
+
+        yield open_client
+
+
+@pytest.fixture
+async def proxy(plane, admin):
+    """A fault-injecting proxy in front of the shared control plane."""
+    async with Proxy(plane) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def kubelet(admin):
+    """A stand-in kubelet, running on the shared control plane."""
+    kubelet = Kubelet(admin.client)
+    async with running(kubelet.run()):
+        yield kubelet
 
 
 @pytest.fixture

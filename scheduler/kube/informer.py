@@ -1,0 +1,274 @@
+"""Keeps its caller's copy of one collection up to date by list and watch, whatever goes wrong. It stores nothing."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import aclosing, suppress
+from typing import Generic, Protocol, TypeVar
+
+import structlog
+
+from scheduler.kube.client import ApiError, Client, KubeError, TransportError
+from scheduler.kube.listing import PAGE_SIZE, current_version, list_all, list_pages
+from scheduler.kube.pacing import Backoff
+from scheduler.kube.wire import Json, LineSplitter, identify, open_event
+from scheduler.model.resource import Resource
+
+__all__ = ["Informer", "InformerObserver", "Versioned", "list_all"]
+
+log = structlog.get_logger()
+
+_TURN_SECONDS = 0.003
+_HEALTHY_WATCH_SECONDS = 1.0
+_REMEMBERED_COMPLAINTS = 1000
+
+
+class Versioned(Protocol):
+    @property
+    def uid(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def resource_version(self) -> str: ...
+
+
+class InformerObserver(Protocol):
+    """What metrics need to know."""
+
+    def listed(self, resource: Resource, seconds: float) -> None: ...
+    def watch_restarted(self, resource: Resource) -> None: ...
+    def event(self, resource: Resource, kind: str) -> None: ...
+    def undecodable(self, resource: Resource) -> None: ...
+
+
+T = TypeVar("T", bound=Versioned)
+
+
+class Informer(Generic[T]):
+    """Calls `on_update` for each new or changed object and `on_delete` for each that is gone.
+
+    `known` returns what the caller holds, so that a list can find what was deleted unseen. An object that `decode`
+    refuses is skipped, and the caller keeps the version it had. A watch lasts `watch_seconds` to half as long again,
+    which bounds how long one that silently stopped can go unnoticed.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        *,
+        decode: Callable[[Json], T],
+        on_update: Callable[[T], None],
+        on_delete: Callable[[T], None],
+        known: Callable[[], Iterable[T]],
+        field_selector: str = "",
+        observer: InformerObserver | None = None,
+        page_size: int = PAGE_SIZE,
+        watch_seconds: int = 60,
+    ) -> None:
+        self.resource = resource
+        self.synced = asyncio.Event()
+        self.problem: str | None = None  # why the informer is not following the server now
+        self.problem_status: int | None = None  # its HTTP status, if the server answered
+        self._client = client
+        self._decode = decode
+        self._on_update = on_update
+        self._on_delete = on_delete
+        self._known = known
+        self._field_selector = field_selector
+        self._observer = observer
+        self._page_size = page_size
+        self._watch_seconds = watch_seconds
+        self._version: str | None = None  # where to resume; None calls for a list
+        self._connection_broke = False
+        self._backoff = Backoff(first=0.1, longest=5.0)
+        self._awaiting_list: list[asyncio.Event] = []
+        self._interruptible: asyncio.Timeout | None = None
+        self._complained_about: set[str] = set()
+        self._turn_ends = 0.0
+
+    async def run(self) -> None:
+        while True:
+            listing = self._version is None or bool(self._awaiting_list)
+            try:
+                await (self._list() if listing else self._unless_list_wanted(self._watch()))
+            except Exception as error:
+                self._report("list" if listing else "watch", error)
+                asked = error.retry_after if isinstance(error, ApiError) else None
+                pause = asyncio.sleep(max(self._backoff.next_delay(), min(asked or 0, 60)))
+                await (pause if listing and self._awaiting_list else self._unless_list_wanted(pause))
+
+    async def relist(self) -> None:
+        """Return once a consistent list that began after this call has been applied. Needs `run` to be running."""
+        applied = asyncio.Event()
+        self._awaiting_list.append(applied)
+        if self._interruptible is not None:
+            self._interruptible.reschedule(0)
+            self._interruptible = None
+        await applied.wait()
+
+    async def _unless_list_wanted(self, work: Coroutine[None, None, None]) -> None:
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if self._awaiting_list else None) as scope:
+                    self._interruptible = None if self._awaiting_list else scope
+                    await work
+        finally:
+            self._interruptible = None
+
+    async def _list(self) -> None:
+        started = time.monotonic()
+        self._version = None
+        served = len(self._awaiting_list)
+        unseen: dict[str, T] = {}
+        uid_by_name: dict[tuple[str, str], str] = {}
+        for held in list(self._known()):
+            unseen[held.uid] = held
+            uid_by_name[held.namespace, held.name] = held.uid
+            await self._share_the_loop()
+        pages = list_pages(self._client, self.resource, field_selector=self._field_selector, page_size=self._page_size)
+        async with aclosing(pages):
+            async for page in pages:
+                for raw in page.items or ():
+                    if (
+                        not (unseen and self._settle(raw, unseen, uid_by_name))
+                        and (item := self._read(raw)) is not None
+                    ):
+                        self._deliver(self._on_update, item)
+                    await self._share_the_loop()
+        for gone in unseen.values():
+            self._deliver(self._on_delete, gone)
+            await self._share_the_loop()
+        self._version = page.metadata.resource_version
+        self._connection_broke = False
+        self._recover()
+        if self._observer:
+            self._observer.listed(self.resource, time.monotonic() - started)
+        self.synced.set()
+        for applied in self._awaiting_list[:served]:
+            applied.set()
+        del self._awaiting_list[:served]
+
+    def _settle(self, raw: Json, unseen: dict[str, T], uid_by_name: dict[tuple[str, str], str]) -> bool:
+        """Tick a listed object off, delete an earlier bearer of its name, and say whether it is unchanged."""
+        listed = identify(raw)
+        held = unseen.pop(listed.uid, None)
+        predecessor = unseen.pop(uid_by_name.get((listed.namespace, listed.name), listed.uid), None)
+        if predecessor is not None:
+            self._deliver(self._on_delete, predecessor)
+        return held is not None and held.resource_version == listed.resource_version
+
+    async def _watch(self) -> None:
+        resumed_at = self._version or ""
+        started = time.monotonic()
+        opened = False
+        params = {"resourceVersion": resumed_at, "allowWatchBookmarks": "true", "fieldSelector": self._field_selector}
+        seconds = random.randint(self._watch_seconds, self._watch_seconds * 3 // 2)
+        try:
+            if self._connection_broke and _is_older(await current_version(self._client, self.resource), resumed_at):
+                # After etcd is restored, a watch from a version in its future is accepted and stays silent.
+                raise ApiError(410, message="the server's storage went back in time")
+            async with self._client.watch(self.resource, params=params, seconds=seconds) as chunks:
+                opened = True
+                self._connection_broke = False
+                splitter = LineSplitter()
+                self._recover()
+                async for chunk in chunks:
+                    for line in splitter.feed(chunk):
+                        self._apply(*open_event(line))
+                        await self._share_the_loop()
+        except Exception as error:
+            self._connection_broke = True
+            if not _can_resume(error, opened=opened):
+                self._version = None
+            raise
+        finally:
+            lasted = time.monotonic() - started >= _HEALTHY_WATCH_SECONDS
+            progressed = opened and (lasted or self._version not in (None, resumed_at))
+            if progressed:
+                self._backoff.reset()
+            if self._observer:
+                self._observer.watch_restarted(self.resource)
+        if not progressed:
+            await asyncio.sleep(self._backoff.next_delay())
+
+    def _apply(self, kind: str, raw: Json) -> None:
+        if kind == "ERROR":
+            raise ApiError.parse(raw)
+        if kind not in ("ADDED", "MODIFIED", "DELETED"):
+            self._version = identify(raw).resource_version  # a bookmark
+            return
+        if self._observer:
+            self._observer.event(self.resource, kind)
+        if (item := self._read(raw)) is not None:
+            self._version = item.resource_version
+            self._deliver(self._on_delete if kind == "DELETED" else self._on_update, item)
+            return
+        identity = identify(raw)
+        self._version = identity.resource_version
+        if kind == "DELETED":
+            for held in [held for held in self._known() if held.uid == identity.uid]:
+                self._deliver(self._on_delete, held)
+
+    def _read(self, raw: Json) -> T | None:
+        try:
+            return self._decode(raw)
+        except Exception as error:
+            identity = identify(raw)
+            if self._observer:
+                self._observer.undecodable(self.resource)
+            if self._is_first_complaint(identity.uid):
+                where = {"resource": str(self.resource), "namespace": identity.namespace, "name": identity.name}
+                log.warning("skipping an object that cannot be decoded", **where, error=str(error))
+            return None
+
+    def _deliver(self, callback: Callable[[T], None], item: T) -> None:
+        try:
+            callback(item)
+        except Exception:
+            if self._is_first_complaint(item.uid):
+                where = {"resource": str(self.resource), "namespace": item.namespace, "name": item.name}
+                log.exception("failed to apply a change", **where)
+
+    def _is_first_complaint(self, uid: str) -> bool:
+        if uid in self._complained_about:
+            return False
+        if len(self._complained_about) >= _REMEMBERED_COMPLAINTS:
+            self._complained_about.clear()
+        self._complained_about.add(uid)
+        return True
+
+    async def _share_the_loop(self) -> None:
+        if time.monotonic() > self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+    def _report(self, verb: str, error: Exception) -> None:
+        status = error.status if isinstance(error, ApiError) else None
+        if status == 410:
+            log.info("listing again", resource=str(self.resource), cause=str(error))
+            return
+        cause = {403: "forbidden by RBAC", 404: "the API server does not serve it (is its CRD installed?)"}
+        problem = f"cannot {verb} {self.resource}: {cause.get(status or 0, error)}"
+        if self.problem is None or status != self.problem_status:
+            log.warning("retrying", problem=problem, exc_info=not isinstance(error, KubeError))
+        self.problem, self.problem_status = problem, status
+
+    def _recover(self) -> None:
+        if self.problem is not None:
+            log.info("following the API server again", resource=str(self.resource))
+            self.problem = self.problem_status = None
+
+
+def _can_resume(error: Exception, *, opened: bool) -> bool:
+    """A server that could not be reached may come back with other history, so that calls for a list too."""
+    if isinstance(error, ApiError):
+        return error.status in (401, 403, 429)
+    return opened and isinstance(error, TransportError)
+
+
+def _is_older(version: str, than: str) -> bool:
+    return version.isdecimal() and than.isdecimal() and int(version) < int(than)

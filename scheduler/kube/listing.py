@@ -1,0 +1,70 @@
+"""Reads a whole collection, a page at a time, as one consistent snapshot."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import msgspec
+
+from scheduler.kube.client import Client, TransportError
+from scheduler.model.resource import Resource
+
+PAGE_SIZE = 2000
+_PAGE_TIMEOUT_SECONDS = 60.0
+
+
+class _PageMeta(msgspec.Struct):
+    resource_version: str = msgspec.field(name="resourceVersion")
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class Page(msgspec.Struct):
+    """An item is a view of its page's bytes: to keep one without keeping the page, copy it."""
+
+    metadata: _PageMeta
+    items: list[msgspec.Raw] | None = None
+
+
+_decode_page = msgspec.json.Decoder(Page).decode
+
+
+async def list_pages(
+    client: Client, resource: Resource, *, field_selector: str = "", page_size: int = PAGE_SIZE
+) -> AsyncGenerator[Page, None]:
+    """Fetches one page ahead of the caller. Raises a 410 `ApiError` if the snapshot expires on the way."""
+
+    async def fetch(token: str) -> Page:
+        # No resourceVersion: any value could be answered from a stale cache, and "0" would ignore the limit.
+        params = {"limit": str(page_size), "fieldSelector": field_selector, "continue": token}
+        params = {name: value for name, value in params.items() if value}
+        body = await client.request("GET", resource, params=params, timeout=_PAGE_TIMEOUT_SECONDS)
+        try:
+            return _decode_page(body)
+        except ValueError as error:
+            raise TransportError(f"the answer is not a list of {resource}: {error}") from None
+
+    page = await fetch("")
+    while page.metadata.next_page:
+        ahead = asyncio.create_task(fetch(page.metadata.next_page))
+        try:
+            yield page
+            page = await ahead
+        finally:
+            ahead.cancel()  # Also marks a failure that nobody will read as handled.
+    yield page
+
+
+async def list_all(
+    client: Client, resource: Resource, *, field_selector: str = "", page_size: int = PAGE_SIZE
+) -> AsyncGenerator[msgspec.Raw, None]:
+    """The JSON of every object, in every namespace. Built-in kinds come without `kind` and `apiVersion`."""
+    async with aclosing(list_pages(client, resource, field_selector=field_selector, page_size=page_size)) as pages:
+        async for page in pages:
+            for item in page.items or ():
+                yield item
+
+
+async def current_version(client: Client, resource: Resource) -> str:
+    """The resourceVersion that the server's storage has reached."""
+    async with aclosing(list_pages(client, resource, page_size=1)) as pages:
+        return (await anext(pages)).metadata.resource_version

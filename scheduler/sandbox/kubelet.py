@@ -1,0 +1,124 @@
+"""Stands in for every node's kubelet: bound pods become Running and Ready, and terminating ones go away."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import msgspec
+
+from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, KubeError
+from scheduler.kube.informer import Informer
+from scheduler.model.resource import PODS
+
+_WORKERS = 8
+_RETRY_SECONDS = 0.2
+_CONDITIONS = ("Initialized", "ContainersReady", "Ready")
+
+_Key = tuple[str, str]
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    uid: str
+    namespace: str
+    name: str
+    resource_version: str
+    deletion_timestamp: str | None = None
+
+
+class _Status(msgspec.Struct, frozen=True, rename="camel"):
+    phase: str = "Pending"
+    start_time: str | None = None
+
+
+class _Json(msgspec.Struct):
+    metadata: _Metadata
+    status: _Status = _Status()
+
+
+class _Pod(_Metadata, kw_only=True):
+    status: _Status
+
+
+def _decode(raw: bytes | msgspec.Raw) -> _Pod:
+    pod = msgspec.json.decode(raw, type=_Json)
+    return _Pod(**msgspec.structs.asdict(pod.metadata), status=pod.status)
+
+
+class Kubelet:
+    """Acts while `run` runs. A terminating pod takes `termination_seconds` to go."""
+
+    def __init__(self, client: Client, *, termination_seconds: float = 0.0) -> None:
+        self._client = client
+        self._termination_seconds = termination_seconds
+        self._pods: dict[_Key, _Pod] = {}
+        self._held: set[_Key] = set()
+        self._due: asyncio.Queue[_Pod] = asyncio.Queue()
+
+    def hold(self, name: str, *, namespace: str = "default") -> None:
+        """Leave a pod hanging from now on: it neither starts nor finishes terminating."""
+        self._held.add((namespace, name))
+
+    def release(self, name: str, *, namespace: str = "default") -> None:
+        self._held.discard((namespace, name))
+        if pod := self._pods.get((namespace, name)):
+            self._due.put_nowait(pod)
+
+    async def run(self) -> None:
+        informer = Informer(
+            self._client,
+            PODS,
+            decode=_decode,
+            on_update=self._on_update,
+            on_delete=self._on_delete,
+            known=self._pods.values,
+            field_selector="spec.nodeName!=",
+        )
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(informer.run())
+            for _ in range(_WORKERS):
+                tasks.create_task(self._work())
+
+    def _on_update(self, pod: _Pod) -> None:
+        self._pods[pod.namespace, pod.name] = pod
+        if pod.deletion_timestamp:
+            self._queue_after(self._termination_seconds, pod)
+        elif pod.status.phase == "Pending":
+            self._due.put_nowait(pod)
+
+    def _on_delete(self, pod: _Pod) -> None:
+        self._pods.pop((pod.namespace, pod.name), None)
+
+    def _queue_after(self, seconds: float, pod: _Pod) -> None:
+        asyncio.get_running_loop().call_later(seconds, self._due.put_nowait, pod)
+
+    async def _work(self) -> None:
+        while True:
+            pod = await self._due.get()
+            key = pod.namespace, pod.name
+            if key in self._held or self._pods.get(key) is not pod:  # A newer version has its own turn.
+                continue
+            try:
+                if pod.deletion_timestamp:
+                    await self._finish(pod)
+                elif pod.status.phase == "Pending":
+                    await self._start(pod)
+            except KubeError as error:
+                if not isinstance(error, ApiError) or error.transient:
+                    self._queue_after(_RETRY_SECONDS, pod)
+
+    async def _start(self, pod: _Pod) -> None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in _CONDITIONS]
+        status = {"phase": "Running", "startTime": pod.status.start_time or now, "conditions": conditions}
+        await self._client.request(
+            "PATCH",
+            PODS,
+            namespace=pod.namespace,
+            name=pod.name,
+            subresource="status",
+            body={"metadata": {"resourceVersion": pod.resource_version}, "status": status},
+            content_type=STRATEGIC_MERGE_PATCH,
+        )
+
+    async def _finish(self, pod: _Pod) -> None:
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+        await self._client.request("DELETE", PODS, namespace=pod.namespace, name=pod.name, body=options)
