@@ -109,7 +109,8 @@ class LeaderLease:
                         return
                     except KubeError as error:
                         if not _lost_race(error):  # A renewal in flight can win the race.
-                            return self._report(error)
+                            self._report(error)
+                            return
 
     async def _renew(self) -> None:
         if not self.held():
