@@ -16,19 +16,14 @@ import structlog
 import yaml
 
 from scheduler.kube.errors import CredentialsError
-from scheduler.kube.library import (
-    ConfigException,
-    Configuration,
-    InClusterConfigLoader,
-    KubeConfigLoader,
-    KubeConfigMerger,
-)
+from scheduler.kube.library import ConfigException, ConfigNode, Configuration, InClusterConfigLoader, KubeConfigLoader
 
 __all__ = ["Credentials", "CredentialsError", "Login", "load_credentials"]
 
 log = structlog.get_logger()
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_SECTIONS = ("clusters", "contexts", "users")
 _REREAD_FILES_SECONDS = 60.0
 _SHORTEST_REFRESH_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
@@ -98,7 +93,7 @@ async def load_credentials(kubeconfig: Path | None, *, context: str | None = Non
     if kubeconfig is None and context is None and _in_cluster():
         return Credentials(await _from_service_account(), reload=_from_service_account)
     paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
-    if not any(Path(path).expanduser().exists() for path in paths.split(os.pathsep) if path):
+    if not _existing(paths):
         hint = "" if kubeconfig or context else ", and this is not a pod with a service account token"
         raise CredentialsError(f"kubeconfig {paths} does not exist{hint}")
     login = await _from_kubeconfig(paths, context)
@@ -132,22 +127,43 @@ async def _from_kubeconfig(paths: str, context: str | None) -> Login:
         cause = f"its credential plugin gave no answer in {_EXEC_TIMEOUT_SECONDS:.0f} s"
     except (ConfigException, OSError) as error:
         cause = str(error).removeprefix("Invalid kube-config file. ")
-    except UnicodeError:
-        cause = "not UTF-8 text"
     except Exception:  # The library does not validate: a value of the wrong shape raises whatever it runs into.
         cause = "not a valid kubeconfig: it needs clusters, contexts and users, with base64 in the *-data fields"
     raise CredentialsError(f"kubeconfig {paths}: {cause}")
 
 
+def _merge(paths: str) -> dict[str, Any]:
+    """Combine the files as kubectl does: the first to define something wins.
+
+    The library's own merger takes the last current-context, and quotes whole entries, secrets and all, in its errors.
+    """
+    merged: dict[str, Any] = {section: {} for section in _SECTIONS}
+    for path in _existing(paths):
+        config = yaml.safe_load(path.read_bytes()) or {}  # Given bytes, YAML detects UTF-16, which PowerShell writes.
+        merged["current-context"] = merged.get("current-context") or config.get("current-context")
+        for section in _SECTIONS:
+            for entry in config.get(section) or ():
+                node = ConfigNode(f"{section}[{entry['name']}]", entry, str(path))
+                merged[section].setdefault(entry["name"], node)
+    return merged
+
+
+def _existing(paths: str) -> list[Path]:
+    candidates = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
+    return [path for path in candidates if os.access(path, os.F_OK)]
+
+
 async def _read_kubeconfig(paths: str, context: str | None) -> Login:
-    merger = KubeConfigMerger(paths)
-    # As in kubectl, the first file that sets a current context wins. The library would take the last.
-    context = context or next(filter(None, (file.get("current-context") for file in merger.config_files.values())), "")
-    if not context:
+    merged = _merge(paths)
+    if not (context := context or merged["current-context"]):
         raise ConfigException("no current-context is set")
-    loader = KubeConfigLoader(merger.config, active_context=context, config_base_path=None)
-    chosen: Any = loader.current_context
-    user = _user(merger, chosen["context"].get("user"))
+    sections = {section: list(merged[section].values()) for section in _SECTIONS}
+    loader = KubeConfigLoader(sections, active_context=context, config_base_path=None)
+    chosen = merged["contexts"][context].value["context"]
+    user_name = chosen.get("user")
+    if user_name and user_name not in merged["users"]:  # The library would carry on anonymously.
+        raise ConfigException(f"user {user_name} is not defined")
+    user = merged["users"][user_name].value["user"] if user_name else {}
     if "as" in user:
         raise ConfigException("impersonation (`as`) is not supported")
     settings = Configuration()
@@ -158,13 +174,8 @@ async def _read_kubeconfig(paths: str, context: str | None) -> Login:
         lifetime = max(remaining / 2, remaining - _REREAD_FILES_SECONDS, _SHORTEST_REFRESH_SECONDS)
     else:
         lifetime = math.inf if "exec" in user else _REREAD_FILES_SECONDS
-    namespace = chosen["context"].get("namespace") or "default"
+    namespace = chosen.get("namespace") or "default"
     return _login(settings, namespace=namespace, context=context, lifetime=lifetime)
-
-
-def _user(merger: KubeConfigMerger, name: str | None) -> dict[str, Any]:
-    users = (entry for file in merger.config_files.values() for entry in file.get("users") or ())
-    return next((entry["user"] or {} for entry in users if entry["name"] == name), {})
 
 
 def _login(settings: Any, *, namespace: str, context: str | None, lifetime: float) -> Login:

@@ -46,13 +46,13 @@ vars(_client).update(ApiClient=ApiClient, Configuration=Configuration)
 
 from kubernetes_asyncio.config.config_exception import ConfigException
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigLoader
 
 __all__ = [
     "ConfigException",
+    "ConfigNode",
     "Configuration",
     "InClusterConfigLoader",
     "KubeConfigLoader",
-    "KubeConfigMerger",
     "RESTClientObject",
 ]

@@ -57,6 +57,9 @@ class Process:
         self._dismiss_guard()
         return False
 
+    def send_signal(self, number: int) -> None:
+        self._child.send_signal(number)
+
     def output(self) -> str:
         return self.log_file.read_text(errors="replace")
 

@@ -116,8 +116,9 @@ class Proxy:
         self._handlers = set()
 
     async def __aenter__(self):
-        trust = ssl.create_default_context(cafile=self._plane.authority.certificate)
-        connector = aiohttp.TCPConnector(ssl=trust, limit=0)
+        self._upstream, self._identity = self._plane.url, {}
+        self._trust = ssl.create_default_context(cafile=self._plane.authority.certificate)
+        connector = aiohttp.TCPConnector(ssl=self._trust, limit=0)
         self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
         serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         serving.load_cert_chain(self._plane.serving.certificate, self._plane.serving.key)
@@ -145,6 +146,11 @@ class Proxy:
         self._rules = [rule for rule in self._rules if not rule.released.is_set()]
         self._rules.append(rule := Rule(method, path, times=times, skip=skip, where=where))
         return rule
+
+    def redirect(self, plane):
+        """Forward new requests to another control plane, as its administrator."""
+        self._trust.load_verify_locations(plane.authority.certificate)
+        self._upstream, self._identity = plane.url, {"Authorization": f"Bearer {plane.token}"}
 
     def seen(self, method=".*", path=""):
         return [request for request in self.requests if request.matches(method, path)]
@@ -195,9 +201,9 @@ class Proxy:
             await rule.released.wait()
         async with self._session.request(
             incoming.method,
-            URL(self._plane.url + incoming.raw_path, encoded=True),
+            URL(self._upstream + incoming.raw_path, encoded=True),
             data=request.body or None,
-            headers=headers,
+            headers=headers | self._identity,
             skip_auto_headers=["Accept-Encoding"],
         ) as upstream:
             request.status = upstream.status
