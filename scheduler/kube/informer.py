@@ -12,7 +12,7 @@ import structlog
 from scheduler.kube.client import ApiError, Client, KubeError, TransportError
 from scheduler.kube.listing import PAGE_SIZE, current_version, list_all, list_pages
 from scheduler.kube.pacing import Backoff
-from scheduler.kube.wire import Json, LineSplitter, identify, open_event
+from scheduler.kube.wire import Json, LineSplitter, at_any_depth, identify, open_event
 from scheduler.model.resource import Resource
 
 __all__ = ["Informer", "InformerObserver", "Versioned", "list_all"]
@@ -74,7 +74,7 @@ class Informer(Generic[T]):
         self.problem: str | None = None  # why the informer is not following the server now
         self.problem_status: int | None = None  # its HTTP status, if the server answered
         self._client = client
-        self._decode = decode
+        self._decode = at_any_depth(decode)
         self._on_update = on_update
         self._on_delete = on_delete
         self._known = known

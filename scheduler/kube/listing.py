@@ -7,6 +7,7 @@ from contextlib import aclosing
 import msgspec
 
 from scheduler.kube.client import Client, TransportError
+from scheduler.kube.wire import at_any_depth
 from scheduler.model.resource import Resource
 
 PAGE_SIZE = 2000
@@ -25,7 +26,7 @@ class Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-_decode_page = msgspec.json.Decoder(Page).decode
+_decode_page = at_any_depth(msgspec.json.Decoder(Page).decode)
 
 
 async def list_pages(

@@ -1,11 +1,18 @@
-"""The framing of a watch stream, and the identity of an object that is otherwise unread."""
+"""The JSON as it arrives: the framing of a watch, the identity of an unread object, and nesting too deep to read."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 
 from scheduler.kube.errors import KubeError
 
 Json = bytes | msgspec.Raw
+_Decoded = TypeVar("_Decoded")
 
+_DEEPEST = 100
+_UP_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+[{}\[\]]')
 _USUAL_STARTS = tuple((f'{{"type":"{kind}","object":'.encode(), kind) for kind in ("MODIFIED", "ADDED", "DELETED"))
 
 
@@ -29,8 +36,37 @@ class _Event(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-_decode_object = msgspec.json.Decoder(_Object).decode
-_decode_event = msgspec.json.Decoder(_Event).decode
+def at_any_depth(decode: Callable[[Json], _Decoded]) -> Callable[[Json], _Decoded]:
+    """The server stores `managedFields` nested thousands deep, which even skipping over overflows the stack."""
+
+    def decode_or_prune(raw: Json) -> _Decoded:
+        try:
+            return decode(raw)
+        except RecursionError:
+            return decode(prune(bytes(raw), deepest=_DEEPEST))
+
+    return decode_or_prune
+
+
+def prune(document: bytes, *, deepest: int) -> bytes:
+    """Empty the objects and arrays that lie `deepest` levels down."""
+    kept = []
+    depth = position = keep_from = 0
+    while found := _UP_TO_BRACKET.match(document, position):
+        position = found.end()
+        if document[position - 1] in b"{[":
+            depth += 1
+            if depth == deepest:
+                kept.append(document[keep_from:position])
+        else:
+            if depth == deepest:
+                keep_from = position - 1
+            depth -= 1
+    return b"".join([*kept, document[keep_from:]])
+
+
+_decode_object = at_any_depth(msgspec.json.Decoder(_Object).decode)
+_decode_event = at_any_depth(msgspec.json.Decoder(_Event).decode)
 
 
 def identify(raw: Json) -> Identity:

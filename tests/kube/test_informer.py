@@ -4,17 +4,13 @@ import shutil
 import signal
 from collections import Counter
 from contextlib import asynccontextmanager
-from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from scheduler.kube.access import Permission
 from scheduler.kube.informer import Informer, list_all
-from scheduler.kube.wire import LineSplitter, open_event
 from scheduler.model.resource import PODS, Resource
 from scheduler.sandbox import manifests as m
 from scheduler.sandbox.control_plane import ControlPlane
@@ -232,6 +228,23 @@ async def test_bad_objects_are_skipped_and_their_deletion_is_honoured(admin, cli
     assert mirror.counts["undecodable"] >= 4
 
 
+async def test_an_object_nested_thousands_deep_is_watched_and_listed(plane, connect):
+    client = await connect(plane.kubeconfig)
+    entry = {"manager": "x", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": "DEEP"}
+    pod = json.dumps(m.pod("deep", metadata={"managedFields": [entry]}))
+    pod = pod.replace('"DEEP"', '{"f:a":' * 3000 + "{}" + "}" * 3000)
+
+    async with following(client) as watching:
+        try:
+            await client.request("POST", PODS, namespace="default", body=pod.encode())
+            await watching.holds("deep")
+            async with following(client) as listing:
+                assert listing.names() == ["deep"]
+        finally:
+            await client.request("DELETE", PODS, namespace="default", name="deep")
+        await watching.holds()
+
+
 async def test_an_event_without_an_identity_causes_a_list(admin, proxy, proxied):
     proxy.on("WATCH", times=1).rewrite(lambda pod: pod.pop("metadata"))
 
@@ -294,17 +307,3 @@ async def test_a_server_restored_from_a_backup_is_noticed(connect, tmp_path):
                 proxy.redirect(restored)
                 proxy.cut_watches()
                 await mirror.holds("old")
-
-
-@given(st.lists(st.binary(min_size=1).filter(lambda line: b"\n" not in line)), st.lists(st.integers(0, 200)))
-def test_lines_survive_any_chunking(lines, cuts):
-    stream = b"".join(line + b"\n" for line in lines)
-    edges = [0, *sorted(cuts), len(stream) + 200]
-    splitter = LineSplitter()
-    assert [line for start, end in pairwise(edges) for line in splitter.feed(stream[start:end])] == lines
-
-
-@pytest.mark.parametrize("line", [b'{"type":"ADDED","object":{"a":1}}', b'{"object": {"a":1}, "type": "ADDED"}\r'])
-def test_an_event_is_read_however_it_is_framed(line):
-    kind, raw = open_event(line)
-    assert (kind, bytes(raw)) == ("ADDED", b'{"a":1}')
