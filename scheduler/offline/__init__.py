@@ -1,0 +1,1 @@
+"""Answers from the scheduling core with no daemon: explain and simulate."""

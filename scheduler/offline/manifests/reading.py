@@ -1,0 +1,166 @@
+"""Owns finding the objects in files, directories and standard input, and passing on those that affect scheduling."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scheduler.config.documents import MIB, Document, read_file, read_stream
+from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
+from scheduler.model.kinds import RESOURCES
+from scheduler.offline.manifests.manifest import Json, Manifest, uid_of
+from scheduler.offline.manifests.schema import Conformer
+
+MAX_BYTES = 512 * MIB
+
+API_VERSIONS = {resource.kind: resource.api_version for resource in RESOURCES.values()} | {
+    "Deployment": "apps/v1",
+    "DaemonSet": "apps/v1",
+    "Job": "batch/v1",
+    "LimitRange": "v1",
+    "PriorityClass": "scheduling.k8s.io/v1",
+    "RuntimeClass": "node.k8s.io/v1",
+}
+"""The kinds that affect scheduling."""
+
+_CLUSTER_WIDE = {
+    "Node",
+    "Namespace",
+    "PriorityClass",
+    "RuntimeClass",
+    "PersistentVolume",
+    "StorageClass",
+    "CSINode",
+    "CSIDriver",
+    "VolumeAttachment",
+}
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass(slots=True)
+class Reading:
+    manifests: list[Manifest] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    """How many objects of each other kind there were."""
+    warnings: list[Problem] = field(default_factory=list)
+
+
+def read_manifests(sources: Iterable[str | Path], *, namespace: str = "default") -> Reading:
+    """Each source is a file, a directory to search at any depth, or `-` for standard input."""
+    reader = _Reader(namespace)
+    for source in dict.fromkeys(map(str, sources)):
+        if source == "-":
+            reader.add_all(read_stream(sys.stdin.buffer, file="<stdin>", max_bytes=MAX_BYTES))
+        elif os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
+            reader.add_directory(Path(source))
+        else:
+            reader.add_file(Path(source), among_others=False)
+    return reader.finish()
+
+
+def adopt(objects: Iterable[Json], *, origin: str, namespace: str = "default") -> Reading:
+    """The same for objects that are in no file, such as a live cluster's. `origin` stands for the file in messages."""
+    reader = _Reader(namespace)
+    reader.add_all(Document(body, origin) for body in objects)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+        self._reading = Reading()
+        self._errors: list[Problem] = []
+        self._generated: Counter[str] = Counter()
+
+    def finish(self) -> Reading:
+        raise_if_any(self._errors)
+        return self._reading
+
+    def add_directory(self, directory: Path) -> None:
+        files = list(self._walk(directory))
+        if not files:
+            self._errors.append(Problem(Place(str(directory)), f"holds no {', '.join(_SUFFIXES)} file"))
+        for path in files:
+            self.add_file(path, among_others=True)
+
+    def add_file(self, path: Path, *, among_others: bool) -> None:
+        try:
+            self.add_all(read_file(path, max_bytes=MAX_BYTES), among_others=among_others)
+        except InputError as error:
+            self._errors += error.problems
+
+    def add_all(self, documents: Iterable[Document], *, among_others: bool = False) -> None:
+        for whole in documents:
+            # kubectl takes the last one too, and charts often repeat a label.
+            self._reading.warnings += (
+                Problem(repeat.place, repeat.cause, "the last one counts") for repeat in whole.repeated_keys
+            )
+            for document in whole.objects():
+                value = document.value
+                if among_others and not (isinstance(value, dict) and value.keys() & {"kind", "metadata", "spec"}):
+                    self._reading.warnings.append(document.problem((), "is not a Kubernetes object and is skipped"))
+                elif wrong := _wrong_header(document):
+                    self._errors.append(wrong)
+                elif API_VERSIONS.get(value["kind"]) == value["apiVersion"]:
+                    self._add(document)
+                else:
+                    group = f".{_group(value['apiVersion'])}" if value["kind"] in API_VERSIONS else ""
+                    self._reading.skipped[value["kind"] + group] += 1
+
+    def _walk(self, directory: Path) -> Iterator[Path]:
+        def unreadable(error: OSError) -> None:
+            self._errors.append(Problem(Place(str(error.filename)), f"cannot be read: {error.strerror}"))
+
+        for parent, directories, files in os.walk(directory, onerror=unreadable):
+            directories[:] = sorted(name for name in directories if not name.startswith("."))
+            wanted = (name for name in sorted(files) if name.lower().endswith(_SUFFIXES) and not name.startswith("."))
+            yield from (Path(parent, name) for name in wanted)
+
+    def _add(self, document: Document) -> None:
+        kind, given = document.value["kind"], document.value.get("metadata")
+        stored = isinstance(given, dict) and bool(given.get("uid") and given.get("resourceVersion"))
+        conformer = Conformer(document, stored=stored)
+        body = conformer.conform(kind)
+        self._reading.warnings += conformer.warnings
+        if conformer.errors:
+            self._errors += conformer.errors
+            return
+        metadata = body.setdefault("metadata", {})
+        if not metadata.get("name"):
+            if not (prefix := metadata.get("generateName")):
+                self._errors.append(document.problem(("metadata", "name"), "this field is required"))
+                return
+            self._generated[prefix] += 1
+            metadata["name"] = f"{prefix}{self._generated[prefix]:05}"
+        namespace = metadata.pop("namespace", "") or self._namespace
+        if kind not in _CLUSTER_WIDE:
+            metadata["namespace"] = namespace
+        manifest = Manifest(body, document, stored=stored)
+        metadata["uid"] = metadata.get("uid") or uid_of(manifest.key)
+        self._reading.manifests.append(manifest)
+
+
+def _group(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def _wrong_header(document: Document) -> Problem | None:
+    """Skipping a workload over a slip in its header would make everything seem to fit."""
+    value = document.value
+    if not isinstance(value, dict):
+        return document.problem((), "expected a Kubernetes object, with apiVersion and kind")
+    for key in ("kind", "apiVersion"):
+        if not isinstance(value.get(key), str) or not value[key]:
+            return document.problem((key,), "this field is required")
+    kind, version = value["kind"], value["apiVersion"]
+    wanted = API_VERSIONS.get(kind)
+    if wanted is None:
+        meant = closest(kind, (each for each, its in API_VERSIONS.items() if its == version), cutoff=0.85)
+        cause = f"{describe(kind)} is not a kind of {version}"
+        return document.problem(("kind",), cause, f'did you mean "{meant}"?') if meant else None
+    # A custom resource's group always has a dot.
+    if version != wanted and (_group(version) == _group(wanted) or "." not in _group(version)):
+        return document.problem(("apiVersion",), f"{kind} is not served in {describe(version)}", f"use {wanted}")
+    return None

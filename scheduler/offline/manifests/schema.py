@@ -1,0 +1,145 @@
+"""Owns checking a manifest's fields and types against the API's schema, as the Kubernetes client describes it."""
+
+import importlib
+import pkgutil
+from functools import cache
+from typing import Any
+
+import scheduler.kube.library  # noqa: F401 - keeps the import below from loading a thousand models
+from scheduler.config.documents import Document
+from scheduler.config.errors import FieldPath, Problem, closest, describe
+from scheduler.model.quantity import nanos
+from scheduler.offline.manifests.manifest import Json
+
+_MODELS = "kubernetes_asyncio.client.models"
+_AMOUNTS = "dict(str, quantity)"
+
+# The client calls quantities strings, and knows no custom resource.
+_OVERRIDES: dict[str, dict[str, str]] = {
+    "V1ResourceRequirements": {"limits": _AMOUNTS, "requests": _AMOUNTS},
+    "V1VolumeResourceRequirements": {"limits": _AMOUNTS, "requests": _AMOUNTS},
+    "V1PodSpec": {"overhead": _AMOUNTS},
+    "V1Overhead": {"podFixed": _AMOUNTS},
+    "V1NodeStatus": {"allocatable": _AMOUNTS, "capacity": _AMOUNTS},
+    "V1ContainerStatus": {"allocatedResources": _AMOUNTS},
+    "V1LimitRangeItem": dict.fromkeys(("default", "defaultRequest", "max", "maxLimitRequestRatio", "min"), _AMOUNTS),
+    "V1PersistentVolumeSpec": {"capacity": _AMOUNTS},
+    "V1PersistentVolumeClaimStatus": {"allocatedResources": _AMOUNTS, "capacity": _AMOUNTS},
+    "V1CSIStorageCapacity": {"capacity": "quantity", "maximumVolumeSize": "quantity"},
+    "V1EmptyDirVolumeSource": {"sizeLimit": "quantity"},
+    "V1ResourceFieldSelector": {"divisor": "quantity"},
+}
+_CUSTOM = {
+    "V1PodGroup": {
+        "apiVersion": "str",
+        "kind": "str",
+        "metadata": "V1ObjectMeta",
+        "spec": "V1PodGroupSpec",
+        "status": "dict(str, object)",
+    },
+    "V1PodGroupSpec": {"minMember": "int", "minResources": _AMOUNTS, "scheduleTimeoutSeconds": "int"},
+}
+_SCALARS = {
+    "str": (str, "text"),
+    "datetime": (str, "a time"),
+    "int": (int, "a whole number"),
+    "bool": (bool, "true or false"),
+}
+_MISSPELT = 0.85
+
+
+class Conformer:
+    """Copies one document without its nulls and with quantities as strings, and notes what is wrong with it."""
+
+    def __init__(self, document: Document, *, stored: bool) -> None:
+        self._document = document
+        self._stored = stored
+        self.errors: list[Problem] = []
+        self.warnings: list[Problem] = []
+
+    def conform(self, kind: str) -> Json:
+        body: Json = self._value(self._document.value, f"V1{kind}", ())
+        return body
+
+    def _value(self, value: Any, wanted: str, path: FieldPath) -> Any:
+        if wanted in _SCALARS:
+            python_type, words = _SCALARS[wanted]
+            if type(value) is not python_type:
+                self._mismatch(value, words, path)
+            elif type(value) is int and abs(value) >= 2**63:
+                self.errors.append(self._document.problem(path, "this number is too large"))
+        elif wanted == "quantity":
+            return self._quantity(value, path)
+        elif wanted in ("object", "float"):
+            return value
+        elif wanted.startswith("list["):
+            if type(value) is list:
+                items = ((index, item) for index, item in enumerate(value) if item is not None)
+                return [self._value(item, wanted[5:-1], (*path, index)) for index, item in items]
+            self._mismatch(value, "a list", path)
+        elif type(value) is not dict:
+            self._mismatch(value, "a mapping", path)
+        elif wanted.startswith("dict("):
+            return self._map(value, wanted.removeprefix("dict(str, ")[:-1], path)
+        else:
+            return self._object(value, _fields(wanted), path)
+        return value
+
+    def _map(self, value: Json, wanted: str, path: FieldPath) -> Json:
+        present = ((key, member) for key, member in value.items() if member is not None or wanted == "str")
+        return {key: "" if member is None else self._value(member, wanted, (*path, key)) for key, member in present}
+
+    def _object(self, value: Json, fields: dict[str, str], path: FieldPath) -> Json:
+        result = {}
+        for key, member in value.items():
+            if member is None or key == "managedFields":
+                continue
+            if key in fields:
+                result[key] = self._value(member, fields[key], (*path, key))
+                continue
+            result[key] = member
+            if self._stored:
+                continue
+            # kubectl refuses any unknown field, but one that resembles no other may come from a newer release.
+            if meant := closest(key, fields, cutoff=_MISSPELT):
+                self.errors.append(self._document.problem((*path, key), "unknown field", f'did you mean "{meant}"?'))
+            else:
+                self.warnings.append(self._document.problem((*path, key), "unknown field", "check its indentation"))
+        return result
+
+    def _quantity(self, value: Any, path: FieldPath) -> Any:
+        if type(value) not in (str, int, float):
+            self._mismatch(value, "a quantity such as 500m, 2 or 1.5Gi", path)
+            return value
+        text = str(value).strip()
+        try:
+            if nanos(text) < 0:
+                self.errors.append(self._document.problem(path, "a quantity cannot be negative"))
+        except ValueError:
+            cause = f"{describe(value)} is not a quantity"
+            self.errors.append(self._document.problem(path, cause, "write it like 500m, 2, 1.5Gi or 100M"))
+        return text
+
+    def _mismatch(self, value: Any, wanted: str, path: FieldPath) -> None:
+        fix = None
+        if wanted == "text" and isinstance(value, int | float):
+            fix = "put it in quotes"
+        elif isinstance(value, str) and (value.isdigit() or value.lower() in ("true", "false")):
+            fix = "remove the quotes"
+        self.errors.append(self._document.problem(path, f"expected {wanted}, found {describe(value)}", fix))
+
+
+@cache
+def _fields(model: str) -> dict[str, str]:
+    """The type of each field, by its name in JSON."""
+    if model in _CUSTOM:
+        return _CUSTOM[model]
+    generated = getattr(importlib.import_module(f"{_MODELS}.{_modules()[model.lower()]}"), model)
+    fields = {generated.attribute_map[name]: kind for name, kind in generated.openapi_types.items()}
+    return fields | _OVERRIDES.get(model, {})
+
+
+@cache
+def _modules() -> dict[str, str]:
+    found = pkgutil.iter_modules(importlib.import_module(_MODELS).__path__)
+    return {module.name.replace("_", ""): module.name for module in found}
