@@ -1,0 +1,5 @@
+"""`python -m scheduler` is `berth`."""
+
+from scheduler.cli import main
+
+main()

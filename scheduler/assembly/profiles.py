@@ -1,0 +1,109 @@
+"""Owns building each profile from its selection and args, and the rules that span profiles."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from scheduler.assembly.arguments import plugin_args, unused_args
+from scheduler.assembly.discovery import Catalog, describe_exception, find_plugins
+from scheduler.assembly.selection import Selection, list_errors, list_warnings, select, selection_errors
+from scheduler.config import Config, InputError, Place, Problem
+from scheduler.config.errors import raise_if_any
+from scheduler.config.kube_scheduler_rules import Finding
+from scheduler.engine.profile import Profile
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assembly:
+    profiles: list[Profile]
+    effective: dict[str, dict[str, list[str]]]
+    """For display: by profile and extension point, the plugins in running order, scores with their weights."""
+    warnings: list[Problem]
+
+
+def build_profiles(config: Config, plugin_sources: Sequence[str] = ()) -> list[Profile]:
+    return assemble(config, plugin_sources).profiles
+
+
+def assemble(config: Config, plugin_sources: Sequence[str] = ()) -> Assembly:
+    """`plugin_sources` are Python files and module names. Raises `InputError`."""
+    catalog = find_plugins(plugin_sources)
+    assembly = Assembly(profiles=[], effective={}, warnings=[])
+    problems: list[Problem] = []
+    queue_sorts = []
+    for index, wanted in enumerate(config.scheduler.profiles):
+        selection = select(wanted.plugins, catalog.plugins)
+        found = _placed(
+            config, index, list(list_errors(wanted.plugins, catalog.plugins)) or selection_errors(selection)
+        )
+        problems += found
+        try:
+            args = plugin_args(config, index, catalog.plugins, selection)
+            if found:
+                continue
+            profile = _profile(wanted.scheduler_name, selection, _instances(catalog, selection, args))
+        except InputError as error:
+            problems += error.problems
+            continue
+        queue_sorts.append((profile.queue_sort.name, args[profile.queue_sort.name]))
+        if queue_sorts[-1] != queue_sorts[0]:
+            cause = "all profiles share one queue, so they need the same queue sort with the same args"
+            problems += _placed(config, index, [(("queueSort",), cause, None)])
+        assembly.profiles.append(profile)
+        assembly.effective[profile.name] = _effective(selection)
+        assembly.warnings.extend(_placed(config, index, list_warnings(wanted.plugins, catalog.plugins, selection)))
+        assembly.warnings.extend(unused_args(config, index, selection))
+    raise_if_any(problems)
+    assembly.warnings.extend(_unused_sources(catalog, plugin_sources, assembly.profiles))
+    return assembly
+
+
+def _placed(config: Config, index: int, findings: Iterable[Finding]) -> list[Problem]:
+    at = ("profiles", index, "plugins")
+    return [config.document.problem(at + path, cause, fix) for path, cause, fix in findings]
+
+
+def _instances(catalog: Catalog, selection: Selection, args: dict[str, BaseModel]) -> dict[str, Any]:
+    instances = {}
+    for name in selection.enabled:
+        try:
+            instances[name] = catalog.plugins[name](args[name])
+        except Exception as error:
+            if name not in catalog.origins:
+                raise
+            cause = f"the plugin {name} cannot be set up: {describe_exception(error)}"
+            raise InputError(Problem(Place(catalog.origins[name]), cause)) from None
+    return instances
+
+
+def _profile(name: str, selection: Selection, instances: dict[str, Any]) -> Profile:
+    at = {point: [instances[each] for each in names] for point, names in selection.points.items()}
+    return Profile(
+        name=name,
+        pre_enqueue=at["preEnqueue"],
+        queue_sort=at["queueSort"][0],
+        gangs=instances[selection.gangs[0]] if selection.gangs else None,
+        filters=at["filter"],
+        post_filters=at["postFilter"],
+        scores=[(instances[each], weight) for each, weight in selection.weights.items()],
+        reserve=at["reserve"],
+        pre_bind=at["preBind"],
+        bind=at["bind"],
+        post_bind=at["postBind"],
+    )
+
+
+def _effective(selection: Selection) -> dict[str, list[str]]:
+    scores = [f"{name} ({weight})" for name, weight in selection.weights.items()]
+    points = selection.points | {"score": scores, "gangs": selection.gangs}
+    return {point: names for point, names in points.items() if names}
+
+
+def _unused_sources(catalog: Catalog, sources: Sequence[str], profiles: Sequence[Profile]) -> Iterator[Problem]:
+    used = {catalog.origins.get(name) for profile in profiles for name in profile.plugins}
+    for source in dict.fromkeys(sources):
+        names = [name for name, origin in catalog.origins.items() if origin == source]
+        if names and source not in used:
+            yield Problem(Place(source), f"no profile runs {' or '.join(names)}", "enable it under plugins.multiPoint")

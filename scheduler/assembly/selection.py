@@ -1,0 +1,142 @@
+"""Owns which plugins run at each extension point, and in what order: kube-scheduler's multiPoint merge."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from pydantic.alias_generators import to_snake
+
+from scheduler import framework
+from scheduler.config.errors import closest, describe
+from scheduler.config.kube_scheduler import Plugins, PluginSet
+from scheduler.config.kube_scheduler_rules import Finding
+from scheduler.framework import GangPlugin, Plugin
+from scheduler.plugins import DEFAULT_PLUGINS
+
+Known = Mapping[str, type[Plugin]]
+
+POINTS: dict[str, type[Plugin]] = {
+    "preEnqueue": framework.PreEnqueuePlugin,
+    "queueSort": framework.QueueSortPlugin,
+    "filter": framework.FilterPlugin,
+    "postFilter": framework.PostFilterPlugin,
+    "score": framework.ScorePlugin,
+    "reserve": framework.ReservePlugin,
+    "preBind": framework.PreBindPlugin,
+    "bind": framework.BindPlugin,
+    "postBind": framework.PostBindPlugin,
+}
+"""The points whose lists decide something."""
+
+MEANINGLESS = "DynamicResources"
+
+_PREPARES = {"preFilter": "filter", "preScore": "score"}
+_LISTS = ("multiPoint", *POINTS, *_PREPARES, "permit")
+_ONLY_UPSTREAM = {("DefaultPreemption", "preEnqueue"), ("VolumeBinding", "preScore"), ("VolumeBinding", "score")}
+_SUCCESSORS = {
+    **dict.fromkeys(("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits"), "NodeVolumeLimits"),
+    **dict.fromkeys(
+        ("NodeResourcesLeastAllocated", "NodeResourcesMostAllocated", "RequestedToCapacityRatio"),
+        "the scoringStrategy of NodeResourcesFit",
+    ),
+    "SelectorSpread": "PodTopologySpread",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    points: dict[str, list[str]]
+    """The names at each of `POINTS`, in order."""
+    weights: dict[str, int]
+    """Of each score plugin."""
+    gangs: list[str]
+    enabled: list[str]
+    """Every plugin with something to do."""
+
+
+def select(plugins: Plugins, known: Known) -> Selection:
+    """For lists that `list_errors` has passed."""
+    everywhere = {name: weight for name, weight in _multi_point(plugins.multi_point).items() if name in known}
+    points = {}
+    for point, base in POINTS.items():
+        own = _list_at(plugins, point)
+        disabled = {each.name for each in own.disabled}
+        listed = [each.name for each in own.enabled if each.name in known and issubclass(known[each.name], base)]
+        inherited = [name for name in everywhere if issubclass(known[name], base) and not disabled & {name, "*"}]
+        points[point] = list(dict.fromkeys([*(name for name in listed if name in inherited), *inherited, *listed]))
+    weights = everywhere | {each.name: each.weight for each in plugins.score.enabled}
+    named = [*everywhere, *(each.name for point in _LISTS for each in _list_at(plugins, point).enabled)]
+    gangs = [name for name in dict.fromkeys(named) if name in known and issubclass(known[name], GangPlugin)]
+    return Selection(
+        points=points,
+        weights={name: weights[name] or 1 for name in points["score"]},
+        gangs=gangs,
+        enabled=list(dict.fromkeys([*(name for names in points.values() for name in names), *gangs])),
+    )
+
+
+def list_errors(plugins: Plugins, known: Known) -> Iterator[Finding]:
+    """Paths start at `plugins`."""
+    for point in _LISTS:
+        seen = set()
+        for index, entry in enumerate(_list_at(plugins, point).enabled):
+            name, path = entry.name, (point, "enabled", index, "name")
+            if name in seen:
+                yield path, f"{name} is enabled twice here", "keep one"
+            elif name not in known and name != MEANINGLESS:
+                yield path, f"there is no plugin {describe(name)}", _fix_unknown(name, known)
+            elif name in known and not _may_stand_at(known[name], point):
+                has = [each for each, base in POINTS.items() if issubclass(known[name], base)]
+                yield path, f"{name} is not a {point} plugin", f"enable it under {' or '.join([*has, 'multiPoint'])}"
+            seen.add(name)
+
+
+def selection_errors(selection: Selection) -> Iterator[Finding]:
+    sorts = selection.points["queueSort"]
+    if len(sorts) != 1:
+        fix = "disable all but one under queueSort" if sorts else "enable PrioritySort"
+        yield ("queueSort",), f"a profile needs exactly one queue sort, and has {' and '.join(sorts) or 'none'}", fix
+    if not selection.points["bind"]:
+        yield ("bind",), "a profile needs a bind plugin", "enable DefaultBinder"
+    if len(selection.gangs) > 1:
+        yield (), f"{' and '.join(selection.gangs)} both place gangs", "enable only one"
+
+
+def list_warnings(plugins: Plugins, known: Known, selection: Selection) -> Iterator[Finding]:
+    for point in _LISTS:
+        own = _list_at(plugins, point)
+        for index, entry in enumerate(own.disabled):
+            if entry.name not in known and (meant := closest(entry.name, known, cutoff=0.85)):
+                cause = f"there is no plugin {describe(entry.name)} to disable"
+                yield (point, "disabled", index, "name"), cause, f'did you mean "{meant}"?'
+        for index, entry in enumerate(own.enabled):
+            name, path = entry.name, (point, "enabled", index, "name")
+            if name not in known or name in selection.gangs or (name, point) in _ONLY_UPSTREAM:
+                continue
+            if point == "permit":
+                yield path, "Berth runs nothing at permit", "a plugin that must wait does so in preBind"
+            elif point in _PREPARES and name not in selection.points[_PREPARES[point]]:
+                yield path, f"this has no effect, since {name} is not enabled under {_PREPARES[point]}", None
+
+
+def _list_at(plugins: Plugins, point: str) -> PluginSet:
+    found: PluginSet = getattr(plugins, to_snake(point))
+    return found
+
+
+def _multi_point(own: PluginSet) -> dict[str, int]:
+    """Weights by name, in order. A default that is enabled again keeps its place but not its weight."""
+    disabled = {each.name for each in own.disabled}
+    defaults = {each.name: weight for each, weight in DEFAULT_PLUGINS.items() if not disabled & {each.name, "*"}}
+    return defaults | {each.name: each.weight for each in own.enabled}
+
+
+def _may_stand_at(plugin: type[Plugin], point: str) -> bool:
+    base = POINTS.get(_PREPARES.get(point, point), Plugin)
+    return issubclass(plugin, (base, GangPlugin)) or (plugin.name, point) in _ONLY_UPSTREAM
+
+
+def _fix_unknown(name: str, known: Known) -> str:
+    if name in _SUCCESSORS:
+        return f"Kubernetes removed it in favour of {_SUCCESSORS[name]}"
+    meant = closest(name, known, cutoff=0.8)
+    return f'did you mean "{meant}"?' if meant else "load it with --plugin, or remove it"

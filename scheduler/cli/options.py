@@ -1,0 +1,19 @@
+"""Options that several commands share. A command passes them through `load_settings`, which adds the variables."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="A KubeSchedulerConfiguration, bare or in a ConfigMap."),
+]
+KubeconfigOption = Annotated[
+    Path | None,
+    typer.Option("--kubeconfig", metavar="FILE", help="The cluster's address and credentials."),
+]
+PluginOption = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", metavar="FILE_OR_MODULE", help="Python code with more plugins. May be repeated."),
+]
