@@ -13,6 +13,7 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from scheduler.config.errors import InputError, Place, Problem
 from scheduler.framework import Plugin
@@ -75,11 +76,11 @@ def _import_file(source: str) -> ModuleType:
 
 def _plugins_in(found: object) -> list[type[Plugin]]:
     """A class, or a module's public classes. Unfinished ones count, so that enabling one says what it lacks."""
-    members = vars(found) if isinstance(found, ModuleType) else {"": found}
+    members: dict[str, Any] = vars(found) if isinstance(found, ModuleType) else {"": found}
     return [
         member
         for name, member in members.items()
-        if inspect.isclass(member) and Plugin in member.__mro__
+        if inspect.isclass(member) and issubclass(member, Plugin)
         if not name.startswith("_") and member.__module__.partition(".")[0] != "scheduler"
     ]
 

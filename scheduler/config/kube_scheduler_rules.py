@@ -1,5 +1,6 @@
 """Owns the rules of KubeSchedulerConfiguration that span fields, and its warnings. Plugins are `assembly`'s."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 
@@ -20,7 +21,9 @@ def with_lease_name(config: SchedulerConfig) -> SchedulerConfig:
         return config
     name = config.profiles[0].scheduler_name
     if not is_subdomain(name):
-        name = re.sub(r"[^a-z0-9]+", "-", name.lower())[:253].strip("-") or DEFAULT_SCHEDULER_NAME
+        # The digest keeps schedulers apart whose names differ only in what a lease's name cannot hold.
+        stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:200].strip("-") or DEFAULT_SCHEDULER_NAME
+        name = f"{stem}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     if name == _STOCK_LEASE:
         name = f"{DEFAULT_SCHEDULER_NAME}-{name}"
     election = config.leader_election.model_copy(update={"resource_name": name})
@@ -42,6 +45,9 @@ def warnings(config: SchedulerConfig) -> Iterator[Finding]:
         if profile.scheduler_name == _STOCK_SCHEDULER:
             cause = f"beside the cluster's own scheduler, both will place every pod of {_STOCK_SCHEDULER}"
             yield ("profiles", index, "schedulerName"), cause, "rename the profile unless Berth replaces kube-scheduler"
+        elif not re.fullmatch(r"[!-~]+", profile.scheduler_name):
+            cause = f"{describe(profile.scheduler_name)} has spaces or unusual characters, which pods must repeat"
+            yield ("profiles", index, "schedulerName"), cause, None
     for path, plugins in _newer_points(config):
         if not plugins.enabled:
             yield path, "this extension point of a newer Kubernetes enables nothing and is ignored", None

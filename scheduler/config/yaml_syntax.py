@@ -238,8 +238,12 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Proble
     source = lines[index]
     if "\t" in source[: len(source) - len(source.lstrip())]:
         fix = "indent with spaces, not tabs"
-    elif "\xa0" in source:
-        fix = "replace the non-breaking spaces on this line"
+    elif spaced := [count for count, line in enumerate(lines[: index + 1], 1) if "\xa0" in line]:
+        fix = f"replace the non-breaking spaces on line {spaced[-1]}"
+    elif source.startswith("```"):
+        fix = "remove the Markdown fences"
+    elif any(line.lstrip().startswith("//") for line in lines[max(index - 1, 0) : index + 1]):
+        fix = 'start comments with "#"'
     elif "{{" in source:
         fix = "if this is a template, render it first"
     elif source.rstrip().endswith(" *"):

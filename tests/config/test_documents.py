@@ -77,6 +77,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("a:\n\tb: 1", "f:2: .*indent with spaces"),
         ("a: {{ .Values.a }}", "f:1: .*render it first"),
         ("a:\n- name: *\n", r'f:2: .*write "\*" in quotes'),
+        ("a:\xa0b\nc: d", "non-breaking spaces on line 1"),
+        ("```yaml\na: b\n```", "Markdown fences"),
         ("a: &x [*x]", "has no anchor before it"),
         ("a: {<<: 5}", "merges only a mapping"),
         ("a: 1\nb: \x1b[2J", r"f:2: holds the control character U\+001B"),

@@ -46,7 +46,8 @@ def test_durations_are_seconds(load):
 
 
 @pytest.mark.parametrize(
-    ("name", "lease"), [("packer", "packer"), ("My_Packer", "my-packer"), ("kube-scheduler", "berth-kube-scheduler")]
+    ("name", "lease"),
+    [("packer", "packer"), ("My_Packer", "my-packer-1eaa7691"), ("kube-scheduler", "berth-kube-scheduler")],
 )
 def test_the_lease_is_named_after_the_scheduler(load, name, lease):
     config = load(HEADER + f"profiles: [{{schedulerName: {name}}}, {{schedulerName: other}}]")
@@ -58,6 +59,11 @@ def test_replacing_the_default_scheduler_allows_its_lease_with_a_warning(load):
     assert "default scheduler's lease" in refusal(load, HEADER + lease)
     (warning,) = load(HEADER + lease + "profiles: [{schedulerName: default-scheduler}]").warnings
     assert warning.place.line == 4
+
+
+def test_a_scheduler_name_that_pods_are_unlikely_to_repeat_warns(load):
+    (warning,) = load(HEADER + "profiles: [{schedulerName: 'packer '}]").warnings
+    assert "has spaces" in str(warning)
 
 
 def test_empty_points_of_a_newer_release_only_warn(load):

@@ -1,6 +1,7 @@
 """Owns finding the objects in files, directories and standard input, and passing on those that affect scheduling."""
 
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from scheduler.config.documents import MIB, Document, read_file, read_stream
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
+from scheduler.config.fields import SUBDOMAIN_RULE, is_subdomain
 from scheduler.model.kinds import RESOURCES
 from scheduler.offline.manifests.manifest import Json, Manifest, uid_of
 from scheduler.offline.manifests.schema import Conformer
@@ -36,6 +38,7 @@ _CLUSTER_WIDE = {
     "CSIDriver",
     "VolumeAttachment",
 }
+_STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -52,7 +55,7 @@ def read_manifests(sources: Iterable[str | Path], *, namespace: str = "default")
     reader = _Reader(namespace)
     for source in dict.fromkeys(map(str, sources)):
         if source == "-":
-            reader.add_all(read_stream(sys.stdin.buffer, file="<stdin>", max_bytes=MAX_BYTES))
+            reader.add_all(_not_empty(read_stream(sys.stdin.buffer, file=_STDIN, max_bytes=MAX_BYTES), _STDIN))
         elif os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
             reader.add_directory(Path(source))
         else:
@@ -87,7 +90,8 @@ class _Reader:
 
     def add_file(self, path: Path, *, among_others: bool) -> None:
         try:
-            self.add_all(read_file(path, max_bytes=MAX_BYTES), among_others=among_others)
+            documents = read_file(path, max_bytes=MAX_BYTES)
+            self.add_all(documents if among_others else _not_empty(documents, str(path)), among_others=among_others)
         except InputError as error:
             self._errors += error.problems
 
@@ -134,12 +138,22 @@ class _Reader:
                 return
             self._generated[prefix] += 1
             metadata["name"] = f"{prefix}{self._generated[prefix]:05}"
+        if not stored and not is_subdomain(name := metadata["name"]):
+            cause = f"{describe(name)} is not a valid name"
+            self._errors.append(document.problem(("metadata", "name"), cause, SUBDOMAIN_RULE))
         namespace = metadata.pop("namespace", "") or self._namespace
         if kind not in _CLUSTER_WIDE:
             metadata["namespace"] = namespace
         manifest = Manifest(body, document, stored=stored)
         metadata["uid"] = metadata.get("uid") or uid_of(manifest.key)
         self._reading.manifests.append(manifest)
+
+
+def _not_empty(documents: list[Document], file: str) -> list[Document]:
+    """The output of a command that failed must not pass for a workload that fits."""
+    if not documents:
+        raise InputError(Problem(Place(file), "is empty"))
+    return documents
 
 
 def _group(api_version: str) -> str:
@@ -154,6 +168,8 @@ def _wrong_header(document: Document) -> Problem | None:
     for key in ("kind", "apiVersion"):
         if not isinstance(value.get(key), str) or not value[key]:
             return document.problem((key,), "this field is required")
+        if not re.fullmatch(r"[-./A-Za-z0-9]+", value[key]):
+            return document.problem((key,), f"{describe(value[key])} holds a character that no {key} has")
     kind, version = value["kind"], value["apiVersion"]
     wanted = API_VERSIONS.get(kind)
     if wanted is None:
