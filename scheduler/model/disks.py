@@ -30,6 +30,8 @@ class VolumeId(NamedTuple):
 
     driver: str
     handle: str
+    provisioned: bool = True
+    """False for the stand-in of a claim that has no volume yet."""
 
 
 class Disk(NamedTuple):

@@ -13,6 +13,8 @@ from scheduler.model.rules import AffinityTerm, NodeAffinity, SpreadConstraint
 from scheduler.model.selectors import EVERYTHING, Selector
 
 ANY_IP = "0.0.0.0"
+NOT_STARTED = 1e18
+"""The start time of a pod that has none yet: later than any real one."""
 
 
 class HostPort(NamedTuple):
@@ -124,3 +126,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
 
     def __repr__(self) -> str:
         return f"<Pod {self}>"
+
+
+def importance(pod: Pod) -> tuple[int, float, str]:
+    """Sorts the pod that is most worth keeping first."""
+    return -pod.priority, NOT_STARTED if pod.started is None else pod.started, pod.uid

@@ -1,5 +1,6 @@
 """A pod's placement rules: node affinity, pod affinity and topology spread."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ class AffinityTerm(NamedTuple):
     topology_key: str
     repels: bool
     weight: int = 0
+    repeat: int = 0
+    """Tells apart equal terms of one pod, because a term that is listed twice scores twice."""
 
 
 class SpreadConstraint(NamedTuple):
@@ -98,6 +101,10 @@ class WireAffinity(Wire, frozen=True):
                 for each in side.preferred
                 if each.weight
             )
+        seen: Counter[AffinityTerm] = Counter()
+        for index, term in enumerate(terms):
+            terms[index] = term._replace(repeat=seen[term])
+            seen[term] += 1
         return tuple(terms)
 
 

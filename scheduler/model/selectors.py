@@ -82,6 +82,19 @@ class NodeSelector(NamedTuple):
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return any(t.labels.matches(labels) and t.fields.matches({"metadata.name": name}) for t in self.terms)
 
+    def unmet(self, name: str, labels: Mapping[str, str]) -> str:
+        """What a node lacks for the term that it comes closest to."""
+
+        def gaps(selector: Selector, values: Mapping[str, str]) -> list[str]:
+            unmet = [each for each in selector.requirements if not each.accepts(values.get(each.key))]
+            return [f"{each} (has {values.get(each.key, 'no such label')})" for each in unmet]
+
+        terms = [term for term in self.terms if term.labels != NOTHING]
+        nearest = min(
+            (gaps(t.labels, labels) + gaps(t.fields, {"metadata.name": name}) for t in terms), key=len, default=[]
+        )
+        return "needs " + (", ".join(nearest) or "to match an empty term, which no node does")
+
     def __str__(self) -> str:
         return " or ".join(str(Selector(t.labels.requirements + t.fields.requirements)) for t in self.terms)
 

@@ -1,0 +1,130 @@
+"""Everything known about a set of pods on nodes. The cache has two: the placed pods and the nominated ones."""
+
+from collections.abc import Callable, Hashable, Iterator
+
+from scheduler.cache.attached import AttachedVolumes
+from scheduler.cache.columns import DerivedColumns, Numbers
+from scheduler.cache.containers import count
+from scheduler.cache.nodes import NodeTable
+from scheduler.cache.pod_queries import NamespaceLabels, PodQueries
+from scheduler.cache.pod_table import Group, PodTable
+from scheduler.cache.selector_index import SelectorIndex
+from scheduler.model.disks import Disk, VolumeId
+from scheduler.model.pod import ANY_IP, HostPort, Pod
+from scheduler.model.rules import AffinityTerm
+
+
+def port_keys(port: HostPort) -> tuple[Hashable, ...]:
+    """Where the holders of ports that clash with this one are filed."""
+    if port.ip == ANY_IP:
+        return (("port", port.protocol, port.port),)
+    return ("port", *port), ("port", port.protocol, port.port, ANY_IP)
+
+
+def disk_keys(disk: Disk) -> tuple[Hashable, ...]:
+    """Where the holders of disks that clash with this one are filed."""
+    return (("disk", disk.name, False),) if disk.read_only else (("disk", disk.name, False), ("disk", disk.name, True))
+
+
+def claim_key(namespace: str, name: str) -> Hashable:
+    return "claim", namespace, name
+
+
+def _holdings(pod: Pod) -> set[Hashable]:
+    keys: set[Hashable] = {claim_key(pod.namespace, claim.name) for claim in pod.claims}
+    keys.update(("disk", *disk) for disk in pod.disks)
+    for port in pod.host_ports:
+        keys.update((("port", port.protocol, port.port), ("port", *port)))
+    return keys
+
+
+class PodIndex:
+    def __init__(
+        self,
+        nodes: NodeTable,
+        *,
+        namespace_labels: NamespaceLabels,
+        volumes_of: Callable[[Pod], frozenset[VolumeId]],
+        nominal: bool = False,
+    ) -> None:
+        self._nodes = nodes
+        self._namespace_labels = namespace_labels
+        self._volumes_of = volumes_of
+        self.table = PodTable(nodes.rows, nominal=nominal)
+        self.queries = PodQueries(self.table, namespace_labels)
+        self.volumes = AttachedVolumes(nodes.rows)
+        self.holders: dict[Hashable, Group] = {}
+        self._requested: dict[int, dict[str, int]] = {}
+        self._scored: dict[int, dict[str, int]] = {}
+        self._usage = DerivedColumns(nodes.rows)
+        self._term_owners: dict[AffinityTerm, Group] = {}
+        self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
+
+    def get(self, uid: str) -> Pod | None:
+        return self.table.pods.get(self.table.slot_of.get(uid, -1))
+
+    def add(self, pod: Pod) -> None:
+        """The caller holds the row of the pod's node."""
+        row = self._nodes.row_of[pod.node_name]
+        slot = self.table.add(pod, row)
+        self._charge(pod, row, 1)
+        self.queries.add(pod, slot, row)
+        if pod.host_ports or pod.claims or pod.disks or pod.inline_volumes:
+            self.volumes.hold(pod.uid, row, self._volumes_of(pod))
+            for key in _holdings(pod):
+                if key not in self.holders:
+                    self.holders[key] = Group(self.table)
+                self.holders[key].add(slot, row)
+        for term in pod.affinity_terms:
+            if term not in self._term_owners:
+                self._term_owners[term] = Group(self.table)
+                self._terms.add(term, term.pods.labels, None if term.pods.namespace_selector else term.pods.namespaces)
+            self._term_owners[term].add(slot, row)
+
+    def remove(self, uid: str) -> Pod:
+        slot = self.table.slot_of[uid]
+        pod = self.table.pods[slot]
+        row = self._nodes.row_of[pod.node_name]
+        self._charge(pod, row, -1)
+        self.queries.remove(pod, slot, row)
+        self.volumes.release(uid)
+        for key in _holdings(pod):
+            self.holders[key].remove(slot, row)
+            if not self.holders[key].slots:
+                del self.holders[key]
+        for term in pod.affinity_terms:
+            self._term_owners[term].remove(slot, row)
+            if not self._term_owners[term].slots:
+                del self._term_owners[term]
+                self._terms.discard(term)
+        self.table.remove(slot, row)
+        return pod
+
+    def _charge(self, pod: Pod, row: int, sign: int) -> None:
+        self._usage.touch(row)
+        for sums, amounts in ((self._requested, pod.requests.amounts), (self._scored, pod.requests.scored_placed)):
+            used = sums.setdefault(row, {})
+            for resource, amount in amounts.items():
+                count(used, resource, sign * amount)
+
+    def claim_changed(self, namespace: str, name: str) -> None:
+        """Looks up the volumes of the claim's users again."""
+        if group := self.holders.get(claim_key(namespace, name)):
+            for slot in group.slots:
+                pod = self.table.pods[slot]
+                self.volumes.hold(pod.uid, int(self.table.row[slot]), self._volumes_of(pod))
+                self.table.columns.touch(slot)
+
+    def requested(self, resource: str) -> Numbers:
+        return self._usage.get(("requested", resource), lambda row: self._requested.get(row, {}).get(resource, 0))
+
+    def scored(self, resource: str) -> Numbers:
+        return self._usage.get(("scored", resource), lambda row: self._scored.get(row, {}).get(resource, 0))
+
+    def terms_about(self, pod: Pod) -> Iterator[tuple[AffinityTerm, Group]]:
+        """The affinity terms of these pods that select `pod`, each with its owners."""
+        if self._terms:
+            namespace_labels = self._namespace_labels(pod.namespace)
+            for term in self._terms.candidates(pod.namespace, pod.labels):
+                if term.pods.matches(pod.namespace, pod.labels, namespace_labels):
+                    yield term, self._term_owners[term]

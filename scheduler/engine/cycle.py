@@ -1,0 +1,135 @@
+"""One pod's scheduling cycle, in order: filter, then either score and reserve, or PostFilter. It changes nothing."""
+
+from collections.abc import Hashable, Mapping
+from random import Random
+
+import numpy as np
+
+from scheduler.cache.cache import Cache
+from scheduler.engine.filtering import Filters, Screening
+from scheduler.engine.guard import Guard
+from scheduler.engine.observer import Observer, Step
+from scheduler.engine.post_filter import Licence, PostFilters, Remedy
+from scheduler.engine.profile import Profile
+from scheduler.engine.scoring import Scores, score_nodes
+from scheduler.engine.verdicts import Advice, Placement, Plan, Unplaced, Verdict
+from scheduler.framework import Area, Indexes, Pod, Rejection, count_reasons, summarize
+from scheduler.framework.findings import first_failures
+
+_NOT_OFFERED = "node(s) became feasible after the extender was asked"
+# Each objection rules out a whole domain, so this many only come from a rule that goes node by node.
+_MAX_OBJECTIONS = 64
+
+
+class Cycle:
+    def __init__(self, cache: Cache, profile: Profile, guard: Guard, random: Random, observer: Observer) -> None:
+        self._cache = cache
+        self._guard = guard
+        self._random = random
+        self._observer = observer
+        self.profile = profile
+        self.filters = Filters(cache, profile, observer)
+        self.cluster = self.filters.cluster
+        self._post_filters = PostFilters(cache, profile, self.filters, random, observer)
+
+    def judge(
+        self, pod: Pod, *, licence: Licence | None, advice: Advice | None = None, area: Area | None = None
+    ) -> Verdict:
+        """Without a licence to evict, PostFilter does not run. Raises PluginError."""
+        if pod.unsupported:
+            return Unplaced(
+                pod=pod, message=f"Berth does not support {', '.join(pod.unsupported)}, so it will not bind this pod"
+            )
+        if not self.cluster.node_count:
+            return Unplaced(pod=pod, message="no nodes available to schedule pods")
+        screening = self._screen(pod, advice, area)
+        row = self._choose(pod, screening, advice)
+        if row is None:
+            return self._refuse(pod, screening, licence, advice)
+        return Placement(pod, self.cluster.node(row).name, self._reserve(pod, row))
+
+    def _screen(self, pod: Pod, advice: Advice | None, area: Area | None) -> Screening:
+        nodes = self.cluster.nodes
+        screening = self.filters.run(pod, nodes & area.nodes if area else nodes, timed=True)
+        if area and self.profile.gangs:
+            outside = Rejection(~area.nodes, f"node(s) were outside the gang's {area.name}", resolvable=False)
+            screening.reject(self.profile.gangs.name, outside, nodes)
+        if advice and advice.offered is not None:
+            by_reason: dict[str, list[str]] = {}
+            for name, reason in advice.failed.items():
+                by_reason.setdefault(reason, []).append(name)
+            for reason, names in by_reason.items():
+                screening.reject(
+                    "extender", Rejection(self.cluster.named(names), reason, resolvable=False), screening.passing
+                )
+            unseen = Rejection(~self.cluster.named(advice.offered), _NOT_OFFERED, resolvable=False)
+            screening.reject("extender", unseen, screening.passing)
+        return screening
+
+    def score(self, pod: Pod, rows: Indexes) -> Scores:
+        return score_nodes(pod, rows, self.cluster, self.profile, self._observer)
+
+    def _choose(self, pod: Pod, screening: Screening, advice: Advice | None) -> int | None:
+        """The best row that no waiting preemptor objects to."""
+        for _ in range(_MAX_OBJECTIONS):
+            row = self._best(pod, screening, advice)
+            if row is None or not self._cache.nominations.guarded:
+                return row
+            if (objection := self._guard.objection(pod, self.cluster.node(row).name)) is None:
+                return row
+            screening.reject("nominated pods", objection, screening.passing)
+        assert objection
+        screening.reject(
+            "nominated pods", Rejection(screening.passing, objection.reason, resolvable=False), screening.passing
+        )
+        return None
+
+    def _best(self, pod: Pod, screening: Screening, advice: Advice | None) -> int | None:
+        nominated = self._cache.nominated_node(pod.uid)
+        if nominated and screening.passing[row := self.cluster.row(nominated)]:
+            return row
+        rows = np.flatnonzero(screening.passing)
+        if len(rows) > 1:
+            total = self.score(pod, rows).total
+            if advice and advice.scores:
+                total += [advice.scores.get(self.cluster.node(row).name, 0) for row in rows.tolist()]
+            rows = rows[total == total.max()]
+        return int(rows[self._random.randrange(len(rows))]) if len(rows) else None
+
+    def _reserve(self, pod: Pod, row: int) -> Mapping[Hashable, object]:
+        reserved: dict[Hashable, object] = {}
+        with Step(self._observer, "Reserve", self.profile.name) as step:
+            for plugin in self.profile.reserve:
+                step.running(plugin)
+                reserved.update(plugin.reserve(pod, self.cluster, row))
+        return reserved
+
+    def _refuse(self, pod: Pod, screening: Screening, licence: Licence | None, advice: Advice | None) -> Unplaced:
+        findings, count = list(first_failures(screening.findings)), self.cluster.node_count
+        reasons = count_reasons(findings)
+        message = (
+            f"0/{count} nodes are available: {screening.refusal}." if screening.refusal else summarize(count, reasons)
+        )
+        remedy = Remedy(overtaken=_NOT_OFFERED in reasons)
+        if licence and self.profile.post_filters and not remedy.overtaken:
+            resolvable = self.cluster.nodes
+            for finding in findings:
+                resolvable = resolvable & ~finding.unresolvable
+            remedy = self._post_filters.run(pod, resolvable, licence, advice)
+        if remedy.plan and remedy.plan.dry_run:
+            message += f" {describe_dry_run(remedy.plan)}"
+        elif remedy.reasons and not remedy.plan:
+            message += f" {', '.join(remedy.reasons)}"
+        return Unplaced(
+            pod=pod,
+            message=message,
+            overtaken=remedy.overtaken,
+            rejectors=frozenset(remedy.rejectors.union(finding.plugin for finding in findings)),
+            retry_at=remedy.retry_at,
+            plan=remedy.plan,
+        )
+
+
+def describe_dry_run(plan: Plan) -> str:
+    victims = ", ".join(sorted(str(victim.pod) for victim in plan.chosen.victims)) or "nobody"
+    return f"{plan.plugin} (dry run): would evict {victims} to make room on {plan.chosen.node_name}."

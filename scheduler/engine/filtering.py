@@ -1,0 +1,104 @@
+"""PreFilter and Filter: which nodes a pod may take, and why not the others."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from scheduler.cache.cache import Cache
+from scheduler.cache.columns import read_only
+from scheduler.engine.observer import Observer, Step
+from scheduler.engine.profile import Profile
+from scheduler.framework import SKIP, Cluster, FilterPlugin, Finding, Mask, Narrowed, Pod, Refusal, Rejection
+
+
+@dataclass(slots=True)
+class Screening:
+    passing: Mask
+    findings: list[Finding] = field(default_factory=list)
+    refusal: str = ""
+    """Why a PreFilter ruled out every node, if one did."""
+
+    def reject(self, plugin: str, rejection: Rejection, among: Mask, *, reports_all: bool = False) -> None:
+        nodes = rejection.nodes & among
+        if nodes.any():
+            self.findings.append(Finding(plugin, nodes, rejection, reports_all))
+            self.passing = self.passing & ~nodes
+
+
+class Filters:
+    def __init__(self, cache: Cache, profile: Profile, observer: Observer) -> None:
+        self._nominations = cache.nominations
+        self._profile = profile
+        self._observer = observer
+        self.cluster = Cluster(cache)
+        self._with_nominees = Cluster(cache, with_nominees=True)
+
+    def run(self, pod: Pod, nodes: Mask, *, every_rule: bool = False, timed: bool = False) -> Screening:
+        """A node must pass both with and without the nominees of the pod's priority or higher.
+
+        A node is dropped at the first plugin that it fails, unless `every_rule` is set.
+        """
+        self._nominations.focus(pod)
+        screening = Screening(nodes)
+        profile = self._profile.name if timed else ""
+        if self._nominations.index.table.pods:
+            self._pass(pod, self._with_nominees, screening, nodes if every_rule else None, profile)
+            if not every_rule and not screening.passing.any():
+                return screening
+            profile = ""
+        self._pass(pod, self.cluster, screening, nodes if every_rule else None, profile)
+        return screening
+
+    def _pass(self, pod: Pod, cluster: Cluster, screening: Screening, always: Mask | None, profile: str) -> None:
+        """`always` holds the nodes to ask every plugin about. Without it, each is asked about those still passing."""
+        prepared: list[tuple[FilterPlugin[Any], Any]] = []
+        narrowed: dict[str, Mask] = {}
+        with Step(self._observer, "PreFilter", profile) as step:
+            for plugin in self._profile.filters:
+                step.running(plugin)
+                state = plugin.pre_filter(pod, cluster)
+                if state is SKIP:
+                    continue
+                if isinstance(state, Refusal):
+                    step.status = "UnschedulableAndUnresolvable"
+                    screening.refusal = screening.refusal or str(state.reason)
+                    rejection = Rejection(cluster.nodes, str(state.reason), resolvable=False)
+                    screening.reject(plugin.name, rejection, screening.passing if always is None else always)
+                    if always is None:
+                        return
+                    continue
+                if isinstance(state, Narrowed):
+                    narrowed[plugin.name], state = cluster.named(state.node_names), state.state
+                prepared.append((plugin, state))
+        if always is None:
+            reason = f"node(s) didn't satisfy plugin(s) [{' '.join(sorted(narrowed))}]" if narrowed else ""
+            for name, allowed in narrowed.items():
+                screening.reject(name, Rejection(~allowed, reason, resolvable=False), screening.passing)
+        with Step(self._observer, "Filter", profile) as step:
+            for plugin, state in prepared:
+                step.running(plugin)
+                among = screening.passing if always is None else always
+                for rejection in plugin.filter(state, cluster, read_only(among)):
+                    _check(rejection, among)
+                    screening.reject(plugin.name, rejection, among, reports_all=plugin.reports_all)
+                if always is not None and plugin.name in narrowed:
+                    outside = Rejection(
+                        ~narrowed[plugin.name], f"node(s) didn't satisfy plugin(s) [{plugin.name}]", resolvable=False
+                    )
+                    screening.reject(plugin.name, outside, screening.passing)
+                if always is None and screening.passing is not among and not screening.passing.any():
+                    step.status = "Unschedulable"
+                    return
+
+
+def _check(rejection: object, like: Mask) -> None:
+    if not isinstance(rejection, Rejection):
+        raise TypeError(f"filter must yield Rejection objects, not {type(rejection).__name__}")
+    if not isinstance(rejection.reason, str) or not rejection.reason:
+        raise TypeError(f"a rejection's reason must be some text, not {rejection.reason!r}")
+    for mask in (
+        (rejection.nodes,) if isinstance(rejection.resolvable, bool) else (rejection.nodes, rejection.resolvable)
+    ):
+        if not isinstance(mask, np.ndarray) or mask.dtype != np.bool_ or mask.shape != like.shape:
+            raise TypeError(f"a rejection needs a boolean array of {len(like)} entries, like cluster.nodes")

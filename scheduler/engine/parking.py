@@ -1,0 +1,122 @@
+"""Pods that wait for the cluster to change, and which change wakes which.
+
+Pods that are alike and were turned away by the same plugins share a lot. A change is tested against one of them,
+and a large lot sends out one pod at a time, until one fails and so shows that the rest would too.
+"""
+
+from collections import deque
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from scheduler.cache.containers import MultiMap
+from scheduler.engine.observer import Observer, PluginError, Step
+from scheduler.framework import Change, Cluster, Event, GangPlugin, Plugin, Pod
+
+# A lot this small wakes whole, which also keeps each pod's message fresh.
+_SMALL_LOT = 10
+
+
+class AnyChange(Plugin):
+    """Stands in for a rejector that has no hints, such as an extender."""
+
+
+class _NewNode(Plugin):
+    wakes_on = Change.NODE_ADDED
+
+
+@dataclass(eq=False, slots=True)
+class _Lot:
+    key: Hashable
+    rejectors: Collection[Plugin]
+    precise: bool
+    """Whether hints apply. They do not to a gang, whose members failed beside others that are not really there."""
+    pods: dict[str, Pod] = field(default_factory=dict)
+    stirred: bool = True
+    """Something has happened that may help, so the lot need not listen."""
+    scout: str = ""
+
+
+class Parking:
+    def __init__(self, cluster: Cluster, observer: Observer) -> None:
+        self._cluster = cluster
+        self._observer = observer
+        self._new_node = _NewNode()
+        self._lots: dict[Hashable, _Lot] = {}
+        self._lot_of: dict[str, _Lot] = {}
+        self._scouted: dict[str, _Lot] = {}
+        self._listening: dict[Change, MultiMap[Plugin, _Lot]] = {change: MultiMap() for change in Change}
+        self._due: deque[tuple[_Lot, str]] = deque()
+
+    def park(self, pod: Pod, rejectors: Collection[Plugin], *, alike: Hashable, precise: bool = True) -> None:
+        """Pods with equal `alike` and rejectors must be sure to get the same verdict."""
+        key = alike, frozenset(rejectors)
+        lot = self._lots.get(key) or self._lots.setdefault(key, _Lot(key, rejectors, precise))
+        lot.pods[pod.uid] = pod
+        self._lot_of[pod.uid] = lot
+        if lot.stirred:
+            lot.stirred, lot.scout = False, ""
+            for plugin, change in self._interests(lot):
+                self._listening[change].add(plugin, lot)
+        self.attempt_over(pod.uid)
+
+    def _interests(self, lot: _Lot) -> Iterator[tuple[Plugin, Change]]:
+        yield self._new_node, Change.NODE_ADDED
+        for plugin in lot.rejectors:
+            for change in plugin.wakes_on:
+                yield plugin, change
+
+    def _stop_listening(self, lot: _Lot) -> None:
+        if not lot.stirred:
+            lot.stirred = True
+            for plugin, change in self._interests(lot):
+                self._listening[change].discard(plugin, lot)
+
+    def discard(self, uid: str) -> None:
+        if lot := self._lot_of.pop(uid, None):
+            del lot.pods[uid]
+            if not lot.pods:
+                self._stop_listening(lot)
+                del self._lots[lot.key]
+
+    def attempt_over(self, uid: str) -> None:
+        """If the pod was sent out by a lot and did not come back to it, the next one goes."""
+        lot = self._scouted.pop(uid, None)
+        if lot and lot.scout == uid:
+            lot.scout = ""
+            self._due.append((lot, "PeerScheduled"))
+
+    def notice(self, event: Event) -> None:
+        listening = self._listening[event.change]
+        if not listening:
+            return
+        for plugin in list(listening.keys()):
+            for lot in self._helped(plugin, event, list(listening[plugin])):
+                self._stop_listening(lot)
+                self._due.append((lot, event.label))
+
+    def _helped(self, plugin: Plugin, event: Event, lots: list[_Lot]) -> list[_Lot]:
+        try:
+            with Step(self._observer, "QueueingHint") as step:
+                step.running(plugin)
+                hint = plugin.wakes(event, self._cluster)
+                trusted = isinstance(plugin, GangPlugin)
+                return [
+                    lot
+                    for lot in lots
+                    if not (lot.precise or trusted) or (hint(next(iter(lot.pods.values()))) if callable(hint) else hint)
+                ]
+        except PluginError:
+            return lots
+
+    def woken(self) -> Iterator[tuple[str, str]]:
+        """The UID of each pod to try again, with the event that woke it. The caller discards each."""
+        while self._due:
+            lot, cause = self._due.popleft()
+            if not lot.stirred or lot.scout:
+                continue
+            if len(lot.pods) <= _SMALL_LOT:
+                yield from [(uid, cause) for uid in lot.pods]
+            else:
+                lot.scout = next(iter(lot.pods))
+                self._scouted[lot.scout] = lot
+                yield lot.scout, cause

@@ -1,0 +1,75 @@
+"""What the engine decides, and what extenders may tell it first."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from scheduler.framework import Candidate, Pod, Victim
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    pod: Pod
+    node_name: str
+    reserved: Mapping[Hashable, object]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How a pod gets room: on the first candidate's node, once its victims and awaited pods are gone."""
+
+    plugin: str
+    candidates: Sequence[Candidate]
+    respect_budgets: bool
+    dry_run: bool
+    guard: bool
+
+    @property
+    def chosen(self) -> Candidate:
+        return self.candidates[0]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unplaced:
+    pod: Pod
+    message: str
+    error: bool = False
+    """The attempt failed, and says nothing on whether the pod fits."""
+    overtaken: bool = False
+    """The cluster changed while an extender was asked, so the pod deserves another attempt."""
+    rejectors: frozenset[str] = frozenset()
+    """The plugins whose events may help. A name that is no plugin's stands for any change."""
+    retry_at: float | None = None
+    plan: Plan | None = None
+
+    @property
+    def nominated_node(self) -> str:
+        return self.plan.chosen.node_name if self.plan and not self.plan.dry_run else ""
+
+    @property
+    def victims(self) -> Sequence[Victim]:
+        return self.plan.chosen.victims if self.plan and not self.plan.dry_run else ()
+
+
+Verdict = Placement | Unplaced
+
+
+@dataclass(frozen=True, slots=True)
+class Vetted:
+    """An extender's answer on one node's victims, by their UIDs."""
+
+    asked: frozenset[str]
+    approved: Sequence[str]
+
+
+@dataclass(slots=True, kw_only=True)
+class Advice:
+    """What extenders said about one pod."""
+
+    offered: frozenset[str] | None = None
+    """The nodes that they were asked to filter. None if none of them filters."""
+    failed: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each offered node that they turned down."""
+    scores: Mapping[str, int] = field(default_factory=dict)
+    vets_victims: bool = False
+    vetted: dict[str, dict[str, Vetted]] = field(default_factory=dict)
+    """For each PostFilter plugin whose candidates they have seen, the nodes that they accept."""

@@ -1,0 +1,42 @@
+"""What the asynchronous extension points may do to the API server."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from scheduler.framework.cluster import Cluster
+from scheduler.model.meta import Object
+from scheduler.model.pod import Pod
+from scheduler.model.resource import Resource
+
+
+class BindError(Exception):
+    """Raise it from PreBind or Bind to fail the attempt with this message. The pod is tried again."""
+
+
+class Api(Protocol):
+    """Calls raise `BindError` when the server refuses or does not answer. A standby's writes are refused too."""
+
+    async def get(self, resource: Resource, name: str, namespace: str = "") -> dict[str, Any]:
+        """One whole object, fresh from the server."""
+
+    async def patch(self, item: Pod | Object, changes: Mapping[str, Any]) -> None:
+        """Applies a JSON merge patch, unless the object has changed since `item` was read."""
+
+    async def bind(self, pod: Pod, node_name: str) -> None:
+        """Posts the Binding, repeating it until its outcome is certain."""
+
+    async def wait_until(self, condition: Callable[[], bool], *, timeout: float) -> None:
+        """Polls a condition on the cluster view. Raises TimeoutError."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Binding:
+    """A pod on its way to a node. `cluster` is live: read it again after each await."""
+
+    pod: Pod
+    node_name: str
+    reserved: Mapping[Hashable, object]
+    """All that the profile's plugins reserved for the pod."""
+    cluster: Cluster
+    api: Api

@@ -1,0 +1,147 @@
+"""The read-only view of the cluster that plugins get.
+
+Every array has one entry for each row of the node table. Some rows hold no node; Berth never picks those.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import TypeVar
+
+from scheduler.cache.cache import Cache
+from scheduler.cache.columns import Mask, Numbers
+from scheduler.cache.nodes import Topology
+from scheduler.cache.pod_index import claim_key, disk_keys, port_keys
+from scheduler.cache.pod_queries import PodQuery
+from scheduler.cache.pod_table import Group, PodSet
+from scheduler.framework.placed import PlacedPods
+from scheduler.framework.storage import Storage
+from scheduler.model.disks import Disk
+from scheduler.model.groups import Service
+from scheduler.model.meta import Object
+from scheduler.model.node import HARD_EFFECTS, Node, Toleration
+from scheduler.model.pod import HostPort, Pod
+from scheduler.model.selectors import NodeSelector, PodSelector, Selector
+
+T = TypeVar("T", bound=Object)
+
+
+class Cluster:
+    """Filters run twice while pods are nominated: once with the nominees counted as placed, and once without."""
+
+    def __init__(self, cache: Cache, *, with_nominees: bool = False) -> None:
+        self._cache = cache
+        self._nodes = cache.nodes
+        self._indexes = (cache.placed, cache.nominations.index) if with_nominees else (cache.placed,)
+        self.placed = PlacedPods(cache)
+        self.storage = Storage(cache, with_nominees=with_nominees)
+
+    def now(self) -> float:
+        return self._cache.clock()
+
+    @property
+    def nodes(self) -> Mask:
+        """The rows that hold a node."""
+        return self._nodes.present
+
+    @property
+    def node_count(self) -> int:
+        return len(self._nodes.nodes)
+
+    def node(self, row: int) -> Node:
+        return self._nodes.nodes[row]
+
+    def find_node(self, name: str) -> Node | None:
+        return self._nodes.get(name)
+
+    def row(self, node_name: str) -> int:
+        return self._nodes.row_of[node_name]
+
+    def named(self, names: Iterable[str]) -> Mask:
+        return self._nodes.named(names)
+
+    def matching(self, selector: Selector | NodeSelector | Mapping[str, str]) -> Mask:
+        """The nodes that a selector picks, or that have all the given labels."""
+        return self._nodes.matching(selector if isinstance(selector, tuple) else Selector.of(selector))
+
+    def topology(self, label: str) -> Topology:
+        return self._nodes.topology(label)
+
+    def cordoned(self) -> Mask:
+        return self._nodes.cordoned()
+
+    def untolerated(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...] = HARD_EFFECTS) -> Numbers:
+        """How many taints with these effects each node has that the tolerations do not cover."""
+        return self._nodes.untolerated(tolerations, effects)
+
+    def image(self, name: str) -> tuple[Numbers, int] | None:
+        """An image's size on each node and how many nodes have it, or None if none does."""
+        return self._nodes.image(name)
+
+    def allocatable(self, resource: str) -> Numbers:
+        """Millicores for cpu, whole units for the rest. Exact: Python ints take over where int64 would overflow."""
+        return self._nodes.allocatable(resource)
+
+    def requested(self, resource: str) -> Numbers:
+        first, *others = (index.requested(resource) for index in self._indexes)
+        return sum(others, first)
+
+    def scored_requests(self, resource: str) -> Numbers:
+        """Requested cpu or memory, with a small default for each container that states none."""
+        return self._cache.placed.scored(resource)
+
+    def pods(self, *selectors: PodSelector, terminating: bool = True) -> PodSet:
+        """The pods on nodes that match every selector. The answer is kept up to date, so asking again is cheap."""
+        query = PodQuery(selectors, terminating)
+        return PodSet(self._nodes.rows, [index.queries.answer(query) for index in self._indexes])
+
+    def selects(self, selector: PodSelector, pod: Pod) -> bool:
+        return selector.matches(pod.namespace, pod.labels, self._cache.store.namespace_labels(pod.namespace))
+
+    def terms_about(self, pod: Pod) -> dict[tuple[str, bool, int], PodSet]:
+        """Pods with an affinity term that selects `pod`, by that term's topology key, `repels` and weight."""
+        groups: dict[tuple[str, bool, int], list[Group]] = {}
+        for index in self._indexes:
+            for term, owners in index.terms_about(pod):
+                groups.setdefault((term.topology_key, term.repels, term.weight), []).append(owners)
+        return {key: PodSet(self._nodes.rows, owners) for key, owners in groups.items()}
+
+    def holding_ports(self, ports: Iterable[HostPort]) -> PodSet:
+        """The pods with a host port that clashes with one of these."""
+        return self._holding(key for port in ports for key in port_keys(port))
+
+    def holding_disks(self, disks: Iterable[Disk]) -> PodSet:
+        """The pods with a disk that cannot share a node with one of these."""
+        return self._holding(key for disk in disks for key in disk_keys(disk))
+
+    def using_claim(self, namespace: str, name: str) -> PodSet:
+        return self._holding([claim_key(namespace, name)])
+
+    def _holding(self, keys: Iterable[Hashable]) -> PodSet:
+        groups = [i.holders[key] for key in dict.fromkeys(keys) for i in self._indexes if key in i.holders]
+        return PodSet(self._nodes.rows, groups)
+
+    def pods_on(self, node_name: str) -> list[Pod]:
+        """A node's pods."""
+        row = self._nodes.row_of.get(node_name, -1)
+        return [index.table.pods[slot] for index in self._indexes for slot in index.table.on_node[row]]
+
+    def nominees_on(self, node_name: str) -> list[Pod]:
+        """Every pod that is nominated to a node, whatever its priority."""
+        nominations = self._cache.nominations
+        return [nominations.by_uid[uid].pod for uid in nominations.by_node[node_name]]
+
+    def nominated_node(self, pod: Pod) -> str:
+        return self._cache.nominated_node(pod.uid)
+
+    def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
+        """An object of a kind that some enabled plugin `watches`."""
+        return self._cache.store.get(kind, name, namespace)
+
+    def all(self, kind: type[T]) -> Collection[T]:
+        return self._cache.store.all(kind)
+
+    def services_of(self, pod: Pod) -> list[Service]:
+        return self._cache.services.of(pod, blanket=False)
+
+    def reserved(self, key: Hashable) -> object | None:
+        """What a `reserve` has recorded under this key for a pod that is not bound yet."""
+        return self._cache.reservations.get(key)

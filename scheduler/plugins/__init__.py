@@ -1,0 +1,46 @@
+"""The built-in plugins. They use only the public plugin API and the object model."""
+
+from scheduler.framework import Plugin
+from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from scheduler.plugins.coscheduling import Coscheduling
+from scheduler.plugins.default_binder import DefaultBinder
+from scheduler.plugins.image_locality import ImageLocality
+from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_name import NodeName
+from scheduler.plugins.node_ports import NodePorts
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.plugins.node_unschedulable import NodeUnschedulable
+from scheduler.plugins.node_volume_limits import NodeVolumeLimits
+from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.plugins.preemption import CrossNodePreemption, DefaultPreemption
+from scheduler.plugins.priority_sort import PrioritySort
+from scheduler.plugins.scheduling_gates import SchedulingGates
+from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.plugins.volume_binding import VolumeBinding
+from scheduler.plugins.volume_restrictions import VolumeRestrictions
+from scheduler.plugins.volume_zone import VolumeZone
+
+DEFAULT_PLUGINS: dict[type[Plugin], int] = {
+    SchedulingGates: 0,
+    PrioritySort: 0,
+    NodeUnschedulable: 0,
+    NodeName: 0,
+    TaintToleration: 3,
+    NodeAffinity: 2,
+    NodePorts: 0,
+    NodeResourcesFit: 1,
+    VolumeRestrictions: 0,
+    NodeVolumeLimits: 0,
+    VolumeBinding: 0,
+    VolumeZone: 0,
+    PodTopologySpread: 2,
+    InterPodAffinity: 2,
+    DefaultPreemption: 0,
+    NodeResourcesBalancedAllocation: 1,
+    ImageLocality: 1,
+    DefaultBinder: 0,
+}
+"""kube-scheduler's default set in its order, each with its score weight."""
+
+OPTIONAL_PLUGINS: tuple[type[Plugin], ...] = (CrossNodePreemption, Coscheduling)

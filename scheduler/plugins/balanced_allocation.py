@@ -1,0 +1,58 @@
+from functools import cached_property
+
+import numpy as np
+from pydantic import field_validator
+
+from scheduler.framework import MAX_SCORE, SKIP, Cluster, Indexes, Mask, Numbers, PluginArgs, Pod, ScorePlugin, Skip
+from scheduler.plugins.api_args import WeightedResource, weights_of
+from scheduler.plugins.utilization import is_scored, plus
+
+
+class NodeResourcesBalancedAllocation(ScorePlugin[Pod]):
+    """Prefers nodes whose resources the pod would leave equally full."""
+
+    class Args(PluginArgs):
+        resources: list[WeightedResource] = []
+
+        @field_validator("resources")
+        @classmethod
+        def _distinct_and_unweighted(cls, resources: list[WeightedResource]) -> list[WeightedResource]:
+            if any(resource.weight > 1 for resource in resources):
+                raise ValueError("every weight must be 1")
+            if len({resource.name for resource in resources}) < len(resources):
+                raise ValueError("a resource is listed twice")
+            return resources
+
+    args: Args
+
+    @cached_property
+    def _resources(self) -> list[str]:
+        return [name for name, _ in weights_of(self.args.resources)]
+
+    def pre_score(self, pod: Pod, cluster: Cluster) -> Pod | Skip:
+        return pod if any(name != "pods" and name in pod.requests.amounts for name in self._resources) else SKIP
+
+    def score(self, pod: Pod, cluster: Cluster, rows: Indexes) -> Numbers:
+        amounts = pod.requests.amounts
+        fractions, offered = [], []
+        for resource in self._resources:
+            if is_scored(resource, amounts):
+                allocatable = cluster.allocatable(resource).take(rows).astype(np.float64)
+                used = plus(cluster.requested(resource).take(rows), amounts.get(resource, 0)).astype(np.float64)
+                fractions.append(np.minimum(used, allocatable) / np.maximum(allocatable, 1.0))
+                offered.append(allocatable > 0)
+        scores: Numbers = np.floor((1 - _deviation(fractions, offered)) * MAX_SCORE)
+        return scores
+
+
+def _deviation(fractions: list[Numbers], offered: list[Mask]) -> Numbers:
+    """The standard deviation over the resources that each node has, rounding as kube-scheduler's formulas do."""
+    if len(fractions) == 2:
+        half_gap: Numbers = np.abs(fractions[0] - fractions[1]) * 0.5 * (offered[0] & offered[1])
+        return half_gap
+    values, counted = np.array(fractions), np.array(offered)
+    count = np.maximum(counted.sum(axis=0), 1)
+    spread = np.sqrt((counted * (values - values.sum(axis=0) / count) ** 2).sum(axis=0) / count)
+    gap = values.max(axis=0) - np.where(counted, values, 1).min(axis=0)
+    deviation: Numbers = np.where(count == 2, gap * 0.5, spread)
+    return deviation

@@ -1,0 +1,26 @@
+from collections.abc import Iterator
+
+from scheduler.framework import SKIP, Change, Cluster, Event, FilterPlugin, Hint, Mask, Pod, Rejection, Skip
+from scheduler.model.pod import HostPort
+from scheduler.plugins.holders import kept_off_by
+
+_PORTS_TAKEN = "node(s) didn't have free ports for the requested pod ports"
+
+
+class NodePorts(FilterPlugin[tuple[HostPort, ...]]):
+    """Keeps pods that want the same host port off one node."""
+
+    wakes_on = Change.POD_LEFT
+    judges_by_shape = True
+
+    def pre_filter(self, pod: Pod, cluster: Cluster) -> tuple[HostPort, ...] | Skip:
+        return pod.host_ports or SKIP
+
+    def filter(self, wanted: tuple[HostPort, ...], cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
+        for port in wanted:
+            if holders := cluster.holding_ports([port]):
+                yield kept_off_by(holders, _PORTS_TAKEN, what=f"port {port} is held by")
+
+    def wakes(self, event: Event, cluster: Cluster) -> Hint:
+        freed = [port for left in event.pods for port in left.host_ports]
+        return bool(freed) and (lambda pod: any(port.clashes(other) for port in pod.host_ports for other in freed))

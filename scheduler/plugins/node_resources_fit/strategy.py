@@ -1,0 +1,70 @@
+"""The three ways to score a node by how full the pod would leave it."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from scheduler.framework import Cluster, Indexes, Numbers, PluginArgs, Pod
+from scheduler.plugins.api_args import WeightedResource, weights_of
+from scheduler.plugins.utilization import is_scored, percent, plus
+
+
+class _Point(PluginArgs):
+    utilization: int = Field(default=0, ge=0, le=100)
+    score: int = Field(default=0, ge=0, le=10)
+
+
+class _Ratio(PluginArgs):
+    shape: list[_Point] = Field(min_length=1)
+
+    @field_validator("shape")
+    @classmethod
+    def _rising(cls, shape: list[_Point]) -> list[_Point]:
+        if any(left.utilization >= right.utilization for left, right in pairwise(shape)):
+            raise ValueError("utilization must rise from each point to the next")
+        return shape
+
+    @cached_property
+    def by_utilization(self) -> Numbers:
+        scores = np.full(101, 10.0 * self.shape[0].score)
+        for left, right in pairwise(self.shape):
+            width = right.utilization - left.utilization
+            steps = np.minimum(np.arange(101 - left.utilization), width)
+            scores[left.utilization :] = 10 * left.score + np.trunc(10 * (right.score - left.score) * steps / width)
+        return scores
+
+
+class ScoringStrategy(PluginArgs):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
+    resources: list[WeightedResource] = []
+    requested_to_capacity_ratio: _Ratio | None = None
+
+    @model_validator(mode="after")
+    def _has_its_shape(self) -> Self:
+        if self.type == "RequestedToCapacityRatio" and self.requested_to_capacity_ratio is None:
+            raise ValueError("RequestedToCapacityRatio needs requestedToCapacityRatio.shape")
+        return self
+
+    def score(self, pod: Pod, cluster: Cluster, rows: Indexes) -> Numbers:
+        """The weighted mean over the resources that each node has."""
+        requests = pod.requests.scored_incoming
+        ratio = self.requested_to_capacity_ratio if self.type == "RequestedToCapacityRatio" else None
+        total, weights = np.zeros(len(rows)), np.zeros(len(rows))
+        for resource, weight in weights_of(self.resources):
+            if not is_scored(resource, requests):
+                continue
+            allocatable = cluster.allocatable(resource).take(rows)
+            requested = cluster.scored_requests if resource in ("cpu", "memory") else cluster.requested
+            used = np.minimum(plus(requested(resource).take(rows), requests.get(resource, 0)), allocatable)
+            scores = percent(allocatable - used if self.type == "LeastAllocated" else used, allocatable)
+            counted = allocatable > 0
+            if ratio:
+                scores = ratio.by_utilization.take(scores.astype(np.intp)) * counted
+                counted = scores > 0
+            total += scores * weight
+            weights += counted * float(weight)
+        mean = total / np.maximum(weights, 1.0)
+        return np.floor(mean + 0.5 if ratio else mean)

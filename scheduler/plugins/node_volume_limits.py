@@ -1,0 +1,124 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from scheduler.framework import (
+    SKIP,
+    Blockers,
+    Change,
+    Claim,
+    Cluster,
+    Event,
+    FilterPlugin,
+    Hint,
+    Indexes,
+    Mask,
+    Numbers,
+    PluginArgs,
+    Pod,
+    Rejection,
+    Skip,
+    StorageClass,
+    Volume,
+)
+from scheduler.model.disks import PORTWORX, PORTWORX_DRIVER, VolumeId
+from scheduler.model.storage import Attachment, CsiDriver, CsiNode
+from scheduler.plugins.claim_events import not_found
+
+
+class NodeVolumeLimits(FilterPlugin[Pod]):
+    """Keeps each node within the number of volumes that each CSI driver can attach to it."""
+
+    class Args(PluginArgs):
+        wait_for_driver: bool = False
+
+    args: Args
+    wakes_on = (
+        Change.POD_PLACED
+        | Change.POD_LEFT
+        | Change.NODE_ALLOCATABLE
+        | Change.ATTACHMENT
+        | Change.CSI_NODE
+        | Change.CSI_DRIVER
+        | Change.CLAIM
+        | Change.VOLUME
+        | Change.STORAGE_CLASS
+    )
+    judges_by_shape = True
+
+    def __init__(self, args: Args | None = None) -> None:
+        super().__init__(args)
+        self.watches = (Claim, Volume, StorageClass, CsiNode, Attachment)
+        if self.args.wait_for_driver:
+            self.watches += (CsiDriver,)
+
+    def pre_filter(self, pod: Pod, cluster: Cluster) -> Pod | Skip:
+        return pod if pod.claims or pod.inline_volumes else SKIP
+
+    def filter(self, pod: Pod, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
+        for use in pod.claims:
+            if cluster.get(Claim, use.name, pod.namespace) is None:
+                reason = f"looking up PVC {pod.namespace}/{use.name}: {not_found('persistentvolumeclaim', use.name)}"
+                yield Rejection(cluster.nodes, reason, resolvable=False)
+        by_driver: dict[str, list[VolumeId]] = {}
+        for volume in sorted(cluster.storage.volumes_of(pod)):
+            by_driver.setdefault(PORTWORX_DRIVER if volume.driver == PORTWORX else volume.driver, []).append(volume)
+        for driver, volumes in by_driver.items():
+            if self.args.wait_for_driver and _needs_driver(driver, volumes, cluster):
+                yield _without_driver(driver, cluster)
+            yield _over_limit(driver, volumes, cluster)
+
+    def wakes(self, event: Event, cluster: Cluster) -> Hint:
+        if not isinstance(other := event.subject, Pod):
+            return True
+        volumes = cluster.storage.volumes_of(other)
+        if event.change is Change.POD_LEFT or not volumes:
+            return bool(volumes)
+        # A volume that another pod has brought to a node needs no new slot there.
+        return lambda pod: not volumes.isdisjoint(cluster.storage.volumes_of(pod))
+
+
+def _needs_driver(driver: str, volumes: list[VolumeId], cluster: Cluster) -> bool:
+    """A class's provisioner need not be a CSI driver at all, and then no node would ever list it."""
+    if any(volume.provisioned and volume.driver == driver for volume in volumes):
+        return True
+    return cluster.get(CsiDriver, driver) is not None or bool(cluster.storage.running(driver).any())
+
+
+def _without_driver(driver: str, cluster: Cluster) -> Rejection:
+    return Rejection(
+        ~cluster.storage.running(driver),
+        "node(s) did not have the CSI driver installed",
+        resolvable=False,
+        detail=lambda row: f"its CSINode does not list {driver}",
+    )
+
+
+def _over_limit(driver: str, volumes: list[VolumeId], cluster: Cluster) -> Rejection:
+    storage = cluster.storage
+    counted_on = {driver: cluster.nodes}
+    if driver == PORTWORX_DRIVER:
+        counted_on[PORTWORX] = storage.migrated(PORTWORX)
+    limits, used, new = storage.attach_limits(driver), *np.zeros((2, len(cluster.nodes)), dtype=np.int64)
+    for name, nodes in counted_on.items():
+        used += storage.attached(name) * nodes
+    for volume in volumes:
+        new += ~storage.having(volume) & counted_on[volume.driver]
+    excess = used + new - limits
+
+    def weights(slots: Indexes) -> Numbers:
+        return np.array([storage.held_by_pods(name).take(slots) for name in counted_on]).sum(axis=0, dtype=np.int64)
+
+    def blockers() -> Blockers:
+        slots = cluster.placed.slots_on(over)
+        held = np.bincount(cluster.placed.row.take(slots), weights(slots), minlength=len(used))
+        # A shared volume stays until its last pod goes, which weights cannot express.
+        return Blockers(None, excess, weights=weights, exact=(held == used) & (new == len(volumes)))
+
+    over = (limits >= 0) & (new > 0) & (excess > 0)
+    return Rejection(
+        over,
+        "node(s) exceed max volume count",
+        detail=lambda row: f"has {used[row]} of {limits[row]} {driver} volumes attached, and the pod adds {new[row]}",
+        blockers=blockers,
+    )

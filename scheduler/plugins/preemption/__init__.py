@@ -1,0 +1,120 @@
+"""The two preemption plugins. They share their first step, their ranking and their bounds; the search differs."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from scheduler.framework import (
+    Attempt,
+    Candidate,
+    Change,
+    Cluster,
+    DisruptionBudget,
+    Event,
+    Hint,
+    PluginArgs,
+    Pod,
+    PostFilterPlugin,
+    Proposal,
+    summarize,
+)
+from scheduler.plugins.preemption.across_nodes import CrossNodeSearch
+from scheduler.plugins.preemption.on_one_node import search_each_node
+from scheduler.plugins.preemption.situation import Situation
+
+
+class _Args(PluginArgs):
+    respect_disruption_budgets: bool = False
+    dry_run: bool = False
+
+
+class _Found(NamedTuple):
+    candidates: Sequence[Candidate] = ()
+    reason: str = ""
+    exhausted: bool = False
+
+
+class _Preemption(PostFilterPlugin):
+    args: _Args
+    watches = (DisruptionBudget,)
+    wakes_on = Change.DISRUPTION_BUDGET
+    judges_by_shape = True
+    _label: str
+    _guards = False
+
+    def post_filter(self, pod: Pod, attempt: Attempt) -> Proposal:
+        if not pod.may_preempt:
+            return Proposal(reason=f"{self._label}: not eligible due to preemptionPolicy=Never.")
+        situation = Situation(pod, attempt, strict=self.args.respect_disruption_budgets)
+        waiting = situation.fit_by_waiting()
+        found = _Found([waiting]) if waiting else self._search(situation)
+        return Proposal(
+            candidates=found.candidates,
+            reason=f"{self._label}: {found.reason}",
+            respect_budgets=situation.strict,
+            dry_run=self.args.dry_run,
+            guard=self._guards,
+            exhausted=found.exhausted,
+        )
+
+    @abstractmethod
+    def _search(self, situation: Situation) -> _Found: ...
+
+    def wakes(self, event: Event, cluster: Cluster) -> Hint:
+        old, new = event.old, event.new
+        if not self.args.respect_disruption_budgets or not isinstance(old, DisruptionBudget):
+            return False
+        if not isinstance(new, DisruptionBudget) or old.spec != new.spec:
+            return True
+        return new.status.disruptions_allowed > old.status.disruptions_allowed
+
+
+class DefaultPreemption(_Preemption):
+    """Evicts pods of lower priority from the node that the pod will take."""
+
+    class Args(_Args):
+        min_candidate_nodes_percentage: int = Field(default=10, ge=0, le=100)
+        min_candidate_nodes_absolute: int = Field(default=100, ge=0)
+
+        @model_validator(mode="after")
+        def _not_both_zero(self) -> Self:
+            if not self.min_candidate_nodes_percentage and not self.min_candidate_nodes_absolute:
+                raise ValueError("minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0")
+            return self
+
+    args: Args
+    _label = "preemption"
+
+    def _search(self, situation: Situation) -> _Found:
+        nodes = int(np.count_nonzero(situation.nodes))
+        sample = max(nodes * self.args.min_candidate_nodes_percentage // 100, self.args.min_candidate_nodes_absolute, 1)
+        candidates, reasons = search_each_node(situation, sample=sample)
+        return _Found(candidates, summarize(situation.cluster.node_count, reasons))
+
+
+class CrossNodePreemption(_Preemption):
+    """Evicts the cheapest set of pods of lower priority, from any nodes, that lets the pod in."""
+
+    class Args(_Args):
+        respect_disruption_budgets: bool = True
+        max_victims: int = Field(default=10, ge=1, le=100)
+        max_rounds: int = Field(default=2, ge=1)
+        max_trials: int = Field(default=200, ge=1)
+
+    args: Args
+    _label = "cross-node preemption"
+    _guards = True
+
+    def _search(self, situation: Situation) -> _Found:
+        args = self.args
+        if (rounds := situation.attempt.rounds) >= args.max_rounds:
+            return _Found(reason=f"stopped evicting, because other pods took the room {rounds} time(s) (maxRounds).")
+        search = CrossNodeSearch(situation, max_victims=args.max_victims, max_trials=args.max_trials)
+        candidates = search.run()
+        if search.exhausted:
+            return _Found(candidates, f"found no victims in {args.max_trials} trials (maxTrials).", exhausted=True)
+        within = " within disruption budgets" if situation.strict else ""
+        return _Found(candidates, f"no {args.max_victims} or fewer victims of lower priority{within} make room.")

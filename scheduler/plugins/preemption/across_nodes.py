@@ -1,0 +1,125 @@
+"""Branch and bound over sets of victims on any nodes.
+
+A node that fails a rule cannot pass until one of that rule's blockers goes, so branching on the blockers misses no
+answer. Victims are only ever added, and each step runs the real filters, so a removal that hurts is seen as such.
+The first dive takes the cheapest blocker each time: that is the greedy answer, and the bound for the rest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.framework import Candidate, Mask, Victim
+from scheduler.model.pod import importance
+from scheduler.plugins.preemption.bounds import lower_bounds
+from scheduler.plugins.preemption.cost import Cost
+from scheduler.plugins.preemption.obstacles import Obstacle
+from scheduler.plugins.preemption.situation import Situation
+
+
+class _Answer(NamedTuple):
+    cost: Cost
+    victims: list[Victim]
+    nodes: Mask
+
+
+class CrossNodeSearch:
+    def __init__(self, situation: Situation, *, max_victims: int, max_trials: int) -> None:
+        self._situation = situation
+        self._max_victims = max_victims
+        self._trials_left = max_trials
+        self._best: _Answer | None = None
+        self.exhausted = False
+
+    def run(self) -> list[Candidate]:
+        situation = self._situation
+        if not situation.nodes.any() or not situation.evictable.any():
+            return []
+        nodes = situation.hopeful(situation.evictable | situation.leaving)
+        candidates: list[Candidate] = []
+        while nodes.any() and len(candidates) < situation.attempt.wanted and (answer := self._solve(nodes)):
+            for row in situation.nominated_first(answer.nodes)[: situation.attempt.wanted - len(candidates)]:
+                name = situation.cluster.node(row).name
+                candidates.append(Candidate(name, answer.victims, situation.awaited(row), int(answer.cost.violations)))
+            nodes = nodes & ~answer.nodes
+        return candidates
+
+    def _solve(self, nodes: Mask) -> _Answer | None:
+        situation = self._situation
+        self._best = None
+        with situation.attempt.trial() as trial:
+            for slot in np.flatnonzero(situation.leaving).tolist():
+                trial.remove(situation.placed.pod(slot))
+            self._explore(nodes, [], situation.pricing.cost([]), situation.evictable)
+            return self._best and self._minimal(self._best, nodes)
+
+    def _beats_best(self, cost: Cost) -> bool:
+        return self._best is None or cost < self._best.cost
+
+    def _explore(self, nodes: Mask, victims: list[Victim], cost: Cost, allowed: Mask) -> None:
+        """Finds the best answer for `nodes` that adds only `allowed` slots to `victims`, who are already removed."""
+        if not self._trials_left:
+            self.exhausted = True
+            return
+        self._trials_left -= 1
+        obstacles = self._situation.obstacles_to(nodes)
+        passing = nodes.copy()
+        for obstacle in obstacles:
+            passing &= ~obstacle.nodes
+            nodes = nodes & ~obstacle.stays(allowed)
+        if passing.any():
+            self._best = _Answer(cost, victims, passing)
+            return
+        rows = np.flatnonzero(nodes)
+        bounds = lower_bounds(rows, cost, obstacles, allowed, self._situation.placed)
+        affordable = np.flatnonzero(Cost(*bounds).victims <= self._max_victims)
+        open_nodes = nodes.copy()
+        for at in affordable.take(np.lexsort(bounds[::-1, affordable])).tolist():
+            if open_nodes[row := int(rows[at])]:
+                if self.exhausted or not self._beats_best(Cost(*bounds[:, at])):
+                    return
+                obstacle = min(
+                    (each for each in obstacles if each.nodes[row]),
+                    key=lambda each: int(np.count_nonzero(each.blocking(row, allowed))),
+                )
+                # All nodes with this obstacle in this domain need one of the same pods, so they share the branch.
+                alike = open_nodes & obstacle.nodes & (obstacle.domains == obstacle.domains[row])
+                self._branch(obstacle, alike, victims, allowed)
+                open_nodes &= ~alike
+
+    def _branch(self, obstacle: Obstacle, nodes: Mask, victims: list[Victim], allowed: Mask) -> None:
+        """Tries each blocker as the next victim. Later branches spare the earlier ones, so no set is tried twice."""
+        if len(victims) >= self._max_victims:
+            return
+        situation, placed = self._situation, self._situation.placed
+        usable = obstacle.blocking(int(nodes.argmax()), allowed)
+        slots, listed = np.unique(obstacle.slots[usable], return_inverse=True)
+        weights = np.bincount(listed, obstacle.weights[usable], minlength=len(slots))
+        spare = weights.sum() - obstacle.excess[nodes].min()
+        allowed = allowed.copy()
+        for at in np.lexsort((-placed.started.take(slots), -weights, placed.priority.take(slots))).tolist():
+            if spare < 0 or self.exhausted:
+                return
+            pod = placed.pod(int(slots[at]))
+            allowed[slots[at]] = False
+            more = [*victims, Victim(pod, obstacle.finding.rule)]
+            cost = situation.pricing.cost([victim.pod for victim in more])
+            if self._beats_best(cost) and not (situation.strict and cost.violations):
+                with situation.attempt.trial() as trial:
+                    trial.remove(pod)
+                    self._explore(nodes, more, cost, allowed)
+            spare -= weights[at]
+
+    def _minimal(self, answer: _Answer, nodes: Mask) -> _Answer:
+        """Spares victims while any can be. A search that ran to its end on true blockers leaves none to spare."""
+        attempt = self._situation.attempt
+        for spared in sorted(answer.victims, key=lambda victim: importance(victim.pod)):
+            rest = [victim for victim in answer.victims if victim is not spared]
+            with attempt.trial() as trial:
+                for victim in rest:
+                    trial.remove(victim.pod)
+                passing = attempt.passing(nodes)
+            if passing.any():
+                cost = self._situation.pricing.cost([victim.pod for victim in rest])
+                return self._minimal(_Answer(cost, rest, passing), nodes)
+        return answer

@@ -1,0 +1,82 @@
+"""Plays kube-scheduler's reprieve on all nodes at once, with the obstacles' weights standing in for the filters."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.framework import DisruptionBudget, Indexes, Mask, Numbers, PodGroup
+from scheduler.plugins.preemption.cost import PRIORITY_OFFSET
+from scheduler.plugins.preemption.situation import Situation
+
+
+class Estimate(NamedTuple):
+    costs: Numbers
+    """The fields of `Cost`, each by node."""
+    exact: Mask
+    """Where the filters can only confirm that cost, or refuse the node."""
+
+
+def estimate_costs(situation: Situation, nodes: Mask, slack: list[Numbers]) -> Estimate:
+    """`slack` says for each obstacle how much weight may stay on each node once all its evictable pods are off."""
+    placed, size = situation.placed, len(nodes)
+    slots = placed.slots_on(nodes)
+    slots = slots[situation.evictable.take(slots)]
+    rows, ranks = placed.row.take(slots), placed.rank.take(slots)
+    budget_numbers, budgets = placed.budget_column(blanket=situation.strict)
+    violating = _beyond(situation, budget_numbers.take(slots), budgets, rows, ranks)
+    gang_numbers, gangs = placed.gang_column()
+    breaking = _beyond(situation, gang_numbers.take(slots), gangs, rows, -ranks)
+
+    exact = nodes.copy()
+    exact[rows[budget_numbers.take(slots) < 0]] = False
+    rooms = []
+    for obstacle, spare in zip(situation.obstacles, slack, strict=True):
+        exact &= ~obstacle.nodes | obstacle.exact
+        weights = np.bincount(obstacle.slots, obstacle.weights, minlength=len(placed.row)).take(slots)
+        rooms.append((weights, np.where(obstacle.nodes, spare, np.inf)))
+
+    # One turn takes the next pod of every node.
+    turns = ranks + (int(ranks.max(initial=0)) + 1) * np.where(violating, 0, np.where(breaking, 1, 2))
+    order = np.argsort(turns.astype(np.min_scalar_type(turns.max(initial=0))), kind="stable")
+    evicted = np.zeros(len(slots), dtype=np.bool_)
+    for turn in np.split(order, np.flatnonzero(np.diff(turns.take(order))) + 1):
+        here = rows.take(turn)
+        stays = np.ones(len(turn), dtype=np.bool_)
+        for weights, room in rooms:
+            stays &= weights.take(turn) <= room.take(here)
+        for weights, room in rooms:
+            room[here] -= weights.take(turn) * stays
+        evicted[turn] = ~stays
+
+    slots, rows = slots[evicted], rows[evicted]
+    priority = placed.priority.take(slots).astype(np.float64)
+    top, seniority = np.full((2, size), -np.inf)
+    np.maximum.at(top, rows, priority)
+    np.maximum.at(seniority, rows, np.where(priority == top.take(rows), -placed.started.take(slots), -np.inf))
+    violations, losses, total, count = (
+        np.bincount(rows, each, size)
+        for each in (violating[evicted], breaking[evicted], priority + PRIORITY_OFFSET, None)
+    )
+    return Estimate(np.array([violations, losses, top, total, count, seniority]), exact)
+
+
+def _beyond(
+    situation: Situation,
+    numbers: Numbers,
+    limits: Mapping[int, DisruptionBudget | PodGroup],
+    rows: Indexes,
+    order: Numbers,
+) -> Mask:
+    """The pods that find their limit used up, when each node's pods take from it in `order`."""
+    beyond = np.zeros(len(numbers), dtype=np.bool_)
+    covered = np.flatnonzero(numbers > 0)
+    if len(covered):
+        allowances = np.bincount(numbers.take(covered))
+        for number in np.flatnonzero(allowances).tolist():
+            allowances[number] = situation.pricing.allowance(limits[number])
+        pair = rows.take(covered) * len(allowances) + numbers.take(covered)
+        by_pair = np.lexsort((order.take(covered), pair))
+        covered, pair = covered.take(by_pair), pair.take(by_pair)
+        beyond[covered] = np.arange(len(pair)) - np.searchsorted(pair, pair) >= allowances.take(numbers.take(covered))
+    return beyond

@@ -1,0 +1,86 @@
+"""What both searches start from: the obstacles, the pods that may go, and the pods that are going anyway."""
+
+from functools import cached_property
+
+import numpy as np
+
+from scheduler.framework import Attempt, Candidate, Mask, Pod
+from scheduler.plugins.preemption.cost import Pricing
+from scheduler.plugins.preemption.obstacles import Obstacle
+
+# The bounds rarely name a node wrongly, so a few trials are enough to find one that only needs waiting for.
+_WAITING_TRIALS = 100
+
+
+class Situation:
+    def __init__(self, pod: Pod, attempt: Attempt, *, strict: bool) -> None:
+        self.pod = pod
+        self.attempt = attempt
+        self.cluster = attempt.cluster
+        self.placed = attempt.cluster.placed
+        self.strict = strict
+        self.nodes = attempt.resolvable
+        self.leaving = attempt.leaving
+        self.pricing = Pricing(self.placed, strict=strict)
+
+    @cached_property
+    def obstacles(self) -> list[Obstacle]:
+        return self.obstacles_to(self.nodes)
+
+    def obstacles_to(self, nodes: Mask) -> list[Obstacle]:
+        return [Obstacle(finding, self.placed) for finding in self.attempt.findings(nodes)]
+
+    @cached_property
+    def evictable(self) -> Mask:
+        """By slot. When budgets are strict, it leaves out the pods that the Eviction API would refuse."""
+        evictable = self.attempt.evictable
+        if not self.strict or not evictable.any():
+            return evictable
+        numbers, budgets = self.placed.budget_column(blanket=True)
+        spent = [number for number, budget in budgets.items() if self.pricing.allowance(budget) <= 0]
+        return evictable & (numbers >= 0) & ~np.isin(numbers, spent)
+
+    def hopeful(self, gone: Mask) -> Mask:
+        """The nodes that no obstacle rules out when the slots in `gone` have left."""
+        nodes = self.nodes
+        for obstacle in self.obstacles:
+            nodes = nodes & ~obstacle.stays(gone)
+        return nodes
+
+    def only(self, row: int) -> Mask:
+        nodes = np.zeros_like(self.nodes)
+        nodes[row] = True
+        return nodes
+
+    def nominated_first(self, nodes: Mask) -> list[int]:
+        rows: list[int] = np.flatnonzero(nodes).tolist()
+        nominated = self.cluster.nominated_node(self.pod)
+        if nominated and nodes[row := self.cluster.row(nominated)]:
+            rows.remove(row)
+            rows.insert(0, row)
+        return rows
+
+    def awaited(self, row: int) -> list[Pod]:
+        """The leaving pods that bear on a node. For a pod that needs peers that is all: any might be its peer."""
+        if any(not term.repels and not term.weight for term in self.pod.affinity_terms):
+            slots = set(np.flatnonzero(self.leaving).tolist())
+        else:
+            own = self.placed.slots_on(self.only(row))
+            slots = set(own[self.leaving.take(own)].tolist())
+            for obstacle in self.obstacles:
+                if obstacle.far_reaching and obstacle.nodes[row]:
+                    slots.update(obstacle.slots[obstacle.blocking(row, self.leaving)].tolist())
+        return [self.placed.pod(slot) for slot in sorted(slots)]
+
+    def fit_by_waiting(self) -> Candidate | None:
+        """A node that needs no victim, because enough pods or volumes are on their way out."""
+        if not self.nodes.any() or not (self.leaving.any() or self.attempt.detaching):
+            return None
+        for row in self.nominated_first(self.hopeful(self.leaving))[:_WAITING_TRIALS]:
+            awaited = self.awaited(row)
+            with self.attempt.trial() as trial:
+                for pod in awaited:
+                    trial.remove(pod)
+                if self.attempt.passing(self.only(row)).any():
+                    return Candidate(self.cluster.node(row).name, awaited=awaited)
+        return None

@@ -1,0 +1,71 @@
+"""Sorts a pod's claims by what is left to do for each."""
+
+from typing import NamedTuple
+
+from scheduler.framework import Claim, Cluster, Pod, Refusal, StorageClass
+from scheduler.model.meta import controller_of
+from scheduler.model.pod import ClaimUse
+from scheduler.model.storage import SELECTED_NODE
+from scheduler.plugins.claim_events import not_found
+
+
+class SelectedNode(NamedTuple):
+    """The key that reserves a claim's provisioning. Its value is the node's name."""
+
+    namespace: str
+    claim: str
+
+    @classmethod
+    def of(cls, claim: Claim) -> "SelectedNode":
+        return cls(claim.namespace, claim.name)
+
+
+class PodClaims(NamedTuple):
+    bound: list[Claim]
+    selected: list[tuple[Claim, str]]
+    """Already being provisioned, each for a node."""
+    delayed: list[Claim]
+    """Waiting for the pod's node to be chosen. Smallest first."""
+
+
+def sort_claims(pod: Pod, cluster: Cluster) -> PodClaims | Refusal:
+    found = [_usable_claim(pod, use, cluster) for use in pod.claims]
+    if problem := next((each for each in found if isinstance(each, str)), None):
+        return Refusal(problem)
+    claims = PodClaims([], [], [])
+    for claim in (each for each in found if isinstance(each, Claim)):
+        if claim.bound:
+            claims.bound.append(claim)
+            continue
+        storage_class = cluster.get(StorageClass, claim.class_name)
+        if claim.spec.volume_name or not (storage_class and storage_class.delays_binding):
+            return Refusal("pod has unbound immediate PersistentVolumeClaims")
+        node_name = claim.metadata.annotations.get(SELECTED_NODE, cluster.reserved(SelectedNode.of(claim)))
+        if not isinstance(node_name, str):
+            claims.delayed.append(claim)
+        elif cluster.find_node(node_name):
+            claims.selected.append((claim, node_name))
+        else:
+            return Refusal(
+                f'persistentvolumeclaim "{claim.name}" is being provisioned for node "{node_name}", which does not '
+                f"exist; remove its {SELECTED_NODE} annotation"
+            )
+    claims.delayed.sort(key=lambda claim: claim.size)
+    return claims
+
+
+def _usable_claim(pod: Pod, use: ClaimUse, cluster: Cluster) -> Claim | str:
+    claim = cluster.get(Claim, use.name, pod.namespace)
+    if claim is None:
+        if use.ephemeral:
+            return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{use.name}"'
+        return not_found("persistentvolumeclaim", use.name)
+    if claim.status.phase == "Lost":
+        return f'persistentvolumeclaim "{use.name}" bound to non-existent persistentvolume "{claim.spec.volume_name}"'
+    if claim.metadata.deletion_timestamp:
+        return f'persistentvolumeclaim "{use.name}" is being deleted'
+    if use.ephemeral:
+        owner = controller_of(claim.metadata.owner_references)
+        if owner is None or owner.uid != pod.uid:
+            return f"PVC {pod.namespace}/{use.name} was not created for pod {pod} (pod is not owner)"
+    return claim
