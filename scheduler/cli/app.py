@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli import check_config, run
+from scheduler.cli import check_config, run, untaint
 
 app = typer.Typer(
     help="A Kubernetes scheduler that preempts across nodes, explains itself and takes Python plugins.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("check-config")(check_config.check_config)
+app.command("untaint")(untaint.untaint)
 
 
 def _print_version(asked: bool) -> None:

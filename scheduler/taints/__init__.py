@@ -1,0 +1,5 @@
+"""Turns node conditions into taints."""
+
+from scheduler.taints.controller import TaintController
+
+__all__ = ["TaintController"]

@@ -1,0 +1,68 @@
+"""Owns `for` and `clearAfter`: which taints the rules call for on one node, and when that next changes.
+
+Only time that was watched counts. `lastTransitionTime` can be missing, skewed or left alone by a flip, so trusting
+it could shorten a delay.
+"""
+
+import math
+from collections.abc import Mapping
+
+from scheduler.config.condition_taints import ConditionTaints, TaintRule
+from scheduler.model.node import Taint
+from scheduler.taints.nodes import Reading, Taints
+
+
+class Rule:
+    def __init__(self, rule: TaintRule, config: ConditionTaints) -> None:
+        self.condition = rule.condition
+        self.status = rule.status
+        self.hold_for = rule.hold_for
+        self.clear_after = rule.clear_after
+        self.selector = frozenset(rule.node_selector.items())
+        self.taints = frozenset(Taint(key=f"{config.prefix}/{rule.condition}", effect=each) for each in rule.effects)
+
+    def holds(self, readings: Mapping[str, Reading]) -> bool:
+        reading = readings.get(self.condition)
+        return reading is not None and reading.status == self.status
+
+
+class Delays:
+    """The running delays of one node."""
+
+    __slots__ = ("_holding_since", "_kept_until")
+
+    def __init__(self) -> None:
+        self._holding_since: dict[Rule, float] = {}
+        self._kept_until: dict[Rule, float] = {}
+
+    def inherit(self, rules: list[Rule], present: Taints, now: float) -> None:
+        """Taints found on first sight of a node may have been called for until a moment ago."""
+        self._kept_until = {rule: now + rule.clear_after for rule in rules if rule.taints & present}
+
+    def update(self, rules: list[Rule], readings: Mapping[str, Reading], now: float) -> None:
+        """`rules` are those that select the node. One that no longer does lets go of it at once."""
+        ended = {rule: now + rule.clear_after for rule in self._holding_since}
+        self._holding_since = {rule: self._holding_since.get(rule, now) for rule in rules if rule.holds(readings)}
+        self._kept_until = {
+            rule: until
+            for rule, until in (self._kept_until | ended).items()
+            if until > now and rule in rules and rule not in self._holding_since
+        }
+
+    @property
+    def sick_since(self) -> float:
+        """Infinity if no rule's condition holds."""
+        return min(self._holding_since.values(), default=math.inf)
+
+    def wanted(self, present: Taints, now: float) -> Taints:
+        wanted: Taints = frozenset()
+        for rule, since in self._holding_since.items():
+            wanted |= rule.taints if now >= since + rule.hold_for else rule.taints & present
+        for rule, until in self._kept_until.items():
+            if now < until:
+                wanted |= rule.taints & present
+        return wanted
+
+    def next_change(self, now: float) -> float:
+        moments = [since + rule.hold_for for rule, since in self._holding_since.items()]
+        return min((moment for moment in (*moments, *self._kept_until.values()) if moment > now), default=math.inf)
