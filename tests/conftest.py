@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from scheduler.kube.client import Client, load_credentials
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.sandbox.kubelet import Kubelet
+from tests.support.daemon import Daemons
 from tests.support.proxy import Proxy
 from tests.support.waiting import running
 from tests.support.wiping import WipingAdmin
@@ -88,3 +89,11 @@ async def private_plane():
     """`await private_plane(**options)` starts a control plane that the test may break."""
     async with AsyncExitStack() as stack:
         yield lambda **options: stack.enter_async_context(ControlPlane(**options))
+
+
+@pytest.fixture
+def berth(plane, admin, tmp_path):
+    """`await berth(**options)` starts `berth run`, by default on the shared control plane, until the test ends."""
+    daemons = Daemons(plane.kubeconfig, tmp_path)
+    yield daemons
+    daemons.stop()

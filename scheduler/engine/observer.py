@@ -13,6 +13,7 @@ class PluginError(Exception):
         super().__init__(f'running {point} plugin "{plugin}": {type(cause).__name__}: {cause}')
         self.plugin = plugin
         self.point = point
+        self.__cause__ = cause
 
 
 class Observer:
@@ -60,6 +61,5 @@ class Step:
             self._observer.extension_point(self._point, status, self._profile, self._switched - self._began)
         if plugin and isinstance(error, Exception | SystemExit) and not isinstance(error, PluginError):
             blamed = PluginError(plugin, self._point, error)
-            blamed.__cause__ = error
             self._observer.plugin_failed(blamed)
             raise blamed

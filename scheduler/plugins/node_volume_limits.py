@@ -107,7 +107,8 @@ def _over_limit(driver: str, volumes: list[VolumeId], cluster: Cluster) -> Rejec
     excess = used + new - limits
 
     def weights(slots: Indexes) -> Numbers:
-        return np.array([storage.held_by_pods(name).take(slots) for name in counted_on]).sum(axis=0, dtype=np.int64)
+        first, *others = (storage.held_by_pods(name).take(slots) for name in counted_on)
+        return sum(others, first)
 
     def blockers() -> Blockers:
         slots = cluster.placed.slots_on(over)

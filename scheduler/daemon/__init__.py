@@ -1,0 +1,15 @@
+"""`berth run`: feeds the engine from the API server and carries its decisions out."""
+
+from collections.abc import Sequence
+
+import uvloop
+
+from scheduler.config import Config
+from scheduler.config.settings import Settings
+from scheduler.daemon.process import serve
+from scheduler.engine.profile import Profile
+
+
+def run(*, settings: Settings, config: Config, profiles: Sequence[Profile]) -> int:
+    """Runs until SIGTERM or SIGINT, and returns the exit code."""
+    return uvloop.run(serve(settings=settings, config=config, profiles=profiles))

@@ -1,0 +1,43 @@
+"""What every part of a leader's work has to hand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scheduler.daemon.feed import Feed
+from scheduler.daemon.metrics import Metrics
+from scheduler.engine.engine import Engine
+from scheduler.extenders import Extender
+from scheduler.kube.client import Client
+from scheduler.kube.events import EventRecorder, Reference
+from scheduler.model.pod import Pod
+from scheduler.model.resource import PODS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    engine: Engine
+    feed: Feed
+    client: Client
+    """Fenced: its writes fail unless this replica leads."""
+    recorder: EventRecorder
+    metrics: Metrics
+    extenders: Sequence[Extender]
+    write_timeout: float
+    """After this long the server drops a binding or an eviction, so that none lands in the next leader's term."""
+
+    def event(
+        self, pod: Pod, reason: str, action: str, note: str, *, warning: bool = False, because_of: Pod | None = None
+    ) -> None:
+        self.recorder.record(
+            controller=(because_of or pod).scheduler_name,
+            regarding=_reference(pod),
+            type="Warning" if warning else "Normal",
+            reason=reason,
+            action=action,
+            note=note,
+            related=_reference(because_of) if because_of else None,
+        )
+
+
+def _reference(pod: Pod) -> Reference:
+    return Reference(PODS, pod.namespace, pod.name, pod.uid)

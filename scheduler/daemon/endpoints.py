@@ -1,0 +1,56 @@
+"""The HTTP side of the daemon: /metrics and the probes."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from scheduler.config.settings import Address
+
+
+class CannotListen(Exception):
+    pass
+
+
+@asynccontextmanager
+async def serving(
+    address: Address,
+    *,
+    registry: CollectorRegistry,
+    before_scrape: Callable[[], None],
+    problems: Callable[[], list[str]],
+) -> AsyncIterator[Address]:
+    """Yields the address in use, which differs when port 0 was asked for."""
+    expose = make_aiohttp_handler(registry)
+
+    async def metrics(request: web.Request) -> web.StreamResponse:
+        before_scrape()
+        response: web.StreamResponse = await expose(request)
+        return response
+
+    async def live(request: web.Request) -> web.Response:
+        # It shares the cycle's event loop on purpose: a stuck cycle leaves the probe unanswered.
+        return web.Response(text="ok\n")
+
+    async def ready(request: web.Request) -> web.Response:
+        found = problems()
+        return web.Response(status=503 if found else 200, text="\n".join(found or ["ok"]) + "\n")
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/metrics", metrics), web.get("/livez", live), web.get("/healthz", live), web.get("/readyz", ready)]
+    )
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address.host, address.port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+            raise CannotListen(f"cannot listen on {address}: {cause}; choose another with --listen") from None
+        yield Address(address.host, runner.addresses[0][1])
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,96 @@
+"""When this replica leads: always, or for as long as it holds the lease."""
+
+import asyncio
+import socket
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import structlog
+
+from scheduler.config import LeaderElection
+from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.tasks import background
+from scheduler.kube.client import Client
+from scheduler.kube.lease import LeaderLease
+
+log = structlog.get_logger()
+
+_FIRST_TRY_SECONDS = 0.4
+_LONGEST_WRITE_SECONDS = 5.0
+
+
+class Leadership:
+    def __init__(self, client: Client, election: LeaderElection, metrics: Metrics) -> None:
+        """`client` must be the lease's alone, so that no burst of other requests can hold a renewal up."""
+        self._status = metrics.leader.labels(election.resource_name)
+        self._lease: LeaderLease | None = None
+        self.write_timeout = _LONGEST_WRITE_SECONDS
+        if election.leader_elect:
+            self._lease = LeaderLease(
+                client,
+                namespace=election.resource_namespace or client.credentials.namespace,
+                name=election.resource_name,
+                identity=f"{socket.gethostname()}_{uuid.uuid4()}",
+                lease_duration=election.lease_duration,
+                renew_deadline=election.renew_deadline,
+                retry_period=election.retry_period,
+            )
+            # A write sent at the last moment of a term must be over before a standby can begin the next.
+            self.write_timeout = min(max(election.lease_duration - election.renew_deadline, 1), self.write_timeout)
+
+    @property
+    def elected(self) -> bool:
+        return self._lease is not None
+
+    def held(self) -> bool:
+        return self._lease is None or self._lease.held()
+
+    async def try_at_once(self) -> None:
+        """A replica that leads before its first list need not list twice."""
+        if self._lease:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._lease.acquire(), _FIRST_TRY_SECONDS)
+
+    async def resign(self) -> None:
+        if self._lease and self._lease.held():
+            await self._lease.release()
+
+    async def run(self, *, warm: Callable[[], Awaitable[None]], term: Callable[[bool], Awaitable[bool]]) -> None:
+        """Returns when a term does. `term` is told whether it must catch up, and answers whether it ended cleanly."""
+        if self._lease is None:
+            self._status.set(1)
+            await term(False)
+            return
+        lease, behind = self._lease, False
+        while True:
+            if not lease.held():
+                behind = True
+                await warm()
+                log.info("standing by", leader=lease.holder)
+                await lease.acquire()
+            log.info("leading")
+            clean = await self._serve(lease, term(behind))
+            if clean is not None:
+                # With a write still unaccounted for, the next leader had better wait for the lease to run out.
+                if clean:
+                    await self.resign()
+                return
+            log.warning("lost the lease, and stopped writing", problem=lease.problem)
+            await asyncio.sleep(self.write_timeout)
+
+    async def _serve(self, lease: LeaderLease, term: Awaitable[bool]) -> bool | None:
+        """None if the lease ended first."""
+        ended: asyncio.Queue[bool | None] = asyncio.Queue()
+
+        async def tell(work: Awaitable[bool | None]) -> None:
+            ended.put_nowait(await work)
+
+        self._status.set(1)
+        try:
+            async with background() as tasks:
+                tasks.start(tell(lease.hold()))
+                tasks.start(tell(term))
+                return await ended.get()
+        finally:
+            self._status.set(0)

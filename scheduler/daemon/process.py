@@ -1,0 +1,202 @@
+"""Wires the daemon together, and owns its signals and long-lived tasks."""
+
+import asyncio
+import gc
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from random import Random
+
+import msgspec
+import structlog
+
+from scheduler.config import Config
+from scheduler.config.settings import Settings
+from scheduler.daemon.context import Context
+from scheduler.daemon.endpoints import CannotListen, serving
+from scheduler.daemon.feed import Feed
+from scheduler.daemon.kubelet_rejections import KubeletRejections
+from scheduler.daemon.leadership import Leadership
+from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.permissions import BINDING, PermissionCheck, needed_permissions
+from scheduler.daemon.refresher import Refresher
+from scheduler.daemon.tasks import background
+from scheduler.daemon.term import lead
+from scheduler.daemon.watchdog import watch_the_loop
+from scheduler.engine.engine import Engine
+from scheduler.engine.profile import Profile
+from scheduler.extenders import Extender
+from scheduler.kube.client import Client, KubeError, RateLimit, load_credentials
+from scheduler.kube.events import EventRecorder
+from scheduler.taints import TaintController
+
+log = structlog.get_logger()
+
+NEWEST_TESTED = (1, 34)
+# Writing the last Events must not hold a standby up for long.
+_LAST_EVENTS_SECONDS = {True: 0.5, False: 5.0}
+_STOPPING_SECONDS = 10.0
+_FIRST_LIST_SECONDS = 60.0
+
+
+async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profile]) -> int:
+    scheduler, metrics = config.scheduler, Metrics()
+    connection = scheduler.client_connection
+    credentials = await load_credentials(
+        settings.kubeconfig or (Path(connection.kubeconfig) if connection.kubeconfig else None)
+    )
+    # Wall time, since deletion deadlines are, but immune to the clock being set.
+    epoch = time.time() - time.monotonic()
+    engine = Engine(
+        profiles,
+        clock=lambda: epoch + time.monotonic(),
+        random=Random(),
+        backoff=(scheduler.pod_initial_backoff_seconds, scheduler.pod_max_backoff_seconds),
+        observer=metrics,
+    )
+    metrics.start_at_zero(engine)
+    async with AsyncExitStack() as stack:
+
+        async def connect(*, limited: bool = True) -> Client:
+            """Each client has its own connections and, as in kube-scheduler, its own share of `qps`."""
+            limit = RateLimit(connection.qps, connection.burst) if limited and connection.qps else None
+            return await stack.enter_async_context(Client(credentials, rate_limit=limit, observer=metrics.request))
+
+        writer, event_writer, reader = await connect(), await connect(), await connect()
+        leadership = Leadership(await connect(limited=False), scheduler.leader_election, metrics)
+        if leadership.elected:
+            writer.fence = event_writer.fence = leadership.held
+        extenders = [await stack.enter_async_context(Extender(each)) for each in scheduler.extenders]
+        context = Context(
+            engine=engine,
+            feed=Feed(reader, engine, extenders, metrics),
+            client=writer,
+            recorder=EventRecorder(event_writer, instance=f"{profiles[0].name}-{socket.gethostname()}"),
+            metrics=metrics,
+            extenders=extenders,
+            write_timeout=leadership.write_timeout,
+        )
+        needs = needed_permissions(config, profiles, own_namespace=credentials.namespace)
+        daemon = _Daemon(context, config, leadership, PermissionCheck(await connect(limited=False), needs), reader)
+        try:
+            address = await stack.enter_async_context(
+                serving(
+                    settings.listen,
+                    registry=metrics.registry,
+                    before_scrape=lambda: metrics.sample(engine, context.recorder),
+                    problems=daemon.problems,
+                )
+            )
+        except CannotListen as error:
+            log.error(str(error))
+            return 1
+        log.info("starting", profiles=list(engine.cycles), listen=str(address))
+        try:
+            await daemon.run()
+        except Exception:
+            log.exception("stopping after an internal error")
+            return 1
+    log.info("stopped")
+    return 0
+
+
+class _Daemon:
+    def __init__(
+        self, context: Context, config: Config, leadership: Leadership, permissions: PermissionCheck, reader: Client
+    ) -> None:
+        self._context = context
+        self._leadership = leadership
+        self._permissions = permissions
+        self._reader = reader
+        self._refresher = Refresher(context)
+        self._stop = asyncio.Event()
+        self._scheduling = False
+        self._taints = config.condition_taints and TaintController(
+            config.condition_taints,
+            client=context.client,
+            recorder=context.recorder,
+            registry=context.metrics.registry,
+            reporter=next(iter(context.engine.cycles)),
+            restore_signals=self._catch_signals,
+        )
+
+    def problems(self) -> list[str]:
+        """Why this replica is not ready. A standby with a warm cache is."""
+        missing = [f"RBAC does not allow Berth to {permission}" for permission in self._permissions.missing]
+        return missing + self._context.feed.problems() + ([] if self._permissions.tried.is_set() else ["checking RBAC"])
+
+    def _paused(self) -> bool:
+        """A stale cache leads to wrong bindings, and evicting for a pod that cannot be bound is pointless."""
+        return (
+            bool(self._context.feed.problems()) or BINDING in self._permissions.missing or not self._leadership.held()
+        )
+
+    def _catch_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+
+    async def run(self) -> None:
+        context = self._context
+        self._catch_signals()
+        # The first lists make many objects that live on, so searching them for cycles is wasted time.
+        gc.disable()
+        async with background() as tasks:
+            await self._leadership.try_at_once()
+            for work in (context.feed, self._permissions, self._refresher, context.recorder):
+                tasks.start(work.run())
+            for name in context.engine.cycles:
+                tasks.start(KubeletRejections(self._reader, name, context.metrics, leading=self._leadership.held).run())
+            tasks.start(watch_the_loop(context.metrics))
+            tasks.start(self._check_version())
+            tasks.start(self._resume_collecting())
+            leading = tasks.start(self._leadership.run(warm=self._warm, term=self._term))
+            await self._stop.wait()
+            log.info("stopping")
+            if self._scheduling:
+                await asyncio.wait([leading], timeout=context.write_timeout + _STOPPING_SECONDS)
+            else:
+                leading.cancel()
+                await self._leadership.resign()
+
+    async def _resume_collecting(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._context.feed.synced(), _FIRST_LIST_SECONDS)
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        gc.enable()
+
+    async def _warm(self) -> None:
+        await self._context.feed.synced()
+        await self._permissions.tried.wait()
+        await self._refresher.primed()
+
+    async def _term(self, behind: bool) -> bool:
+        context = self._context
+        await self._warm()
+        if behind:
+            await context.feed.catch_up()
+        log.info("scheduling", nodes=context.engine.cluster.node_count, pending=len(context.engine.queue.entries))
+        self._scheduling = True
+        try:
+            async with background() as tasks:
+                if self._taints:
+                    tasks.start(self._taints.run())
+                clean = await lead(context, stop=self._stop, paused=self._paused)
+            await context.recorder.flush(_LAST_EVENTS_SECONDS[self._leadership.elected])
+        finally:
+            self._scheduling = False
+        return clean
+
+    async def _check_version(self) -> None:
+        await self._context.feed.synced()
+        with suppress(KubeError, ValueError, KeyError):
+            version = msgspec.json.decode(await self._reader.get_path("/version"))
+            if (int(version["major"]), int(version["minor"].rstrip("+"))) > NEWEST_TESTED:
+                log.warning(
+                    "the API server is newer than any that Berth was tested with, and may have fields that it ignores",
+                    server=version["gitVersion"],
+                    tested="{}.{}".format(*NEWEST_TESTED),
+                )

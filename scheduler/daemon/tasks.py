@@ -1,0 +1,58 @@
+"""Ownership of background work, and the back-pressure that keeps the cycle from running ahead of it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator["Tasks"]:
+    """Tasks that are cancelled when the block ends. If one of them fails, so does the block."""
+    async with asyncio.TaskGroup() as group:
+        tasks = Tasks(group)
+        try:
+            yield tasks
+        finally:
+            tasks.cancel()
+
+
+class Tasks:
+    def __init__(self, group: asyncio.TaskGroup) -> None:
+        self._group = group
+        self._running: set[asyncio.Task[None]] = set()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._group.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def finish(self, timeout: float) -> bool:
+        """Waits for the tasks, and says whether all have ended."""
+        return not self._running or not (await asyncio.wait(self._running, timeout=timeout))[1]
+
+
+class Load:
+    """Counts the writes under way: enter it around each. The cycle waits for `room`."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._count = 0
+        self.room = asyncio.Event()
+        self.room.set()
+
+    def __enter__(self) -> None:
+        self._count += 1
+        if self._count >= self._limit:
+            self.room.clear()
+
+    def __exit__(self, *exception: object) -> None:
+        self._count -= 1
+        # Reopening late lets the cycle judge several pods in a row, while its data is in the CPU cache.
+        if self._count <= self._limit * 3 // 4:
+            self.room.set()

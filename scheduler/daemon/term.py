@@ -1,0 +1,119 @@
+"""One term as the leader: the loop that judges pods, and the background work that follows from its verdicts."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import structlog
+
+from scheduler.daemon.advisers import Advisers
+from scheduler.daemon.binder import Binder
+from scheduler.daemon.conditions import Conditions
+from scheduler.daemon.context import Context
+from scheduler.daemon.evictor import Evictor
+from scheduler.daemon.gang_status import GangStatus
+from scheduler.daemon.tasks import Load, Tasks, background
+from scheduler.engine.verdicts import Placement, Unplaced, Verdict
+from scheduler.framework import Pod
+
+log = structlog.get_logger()
+
+WRITES_UNDER_WAY = 48
+_TURN_SECONDS = 0.005
+_PAUSED_POLL_SECONDS = 0.1
+_LAST_CONDITIONS_SECONDS = 0.5
+
+
+async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bool]) -> bool:
+    """Schedules until `stop` is set or it is cancelled. Returns whether every write that it began has ended."""
+    context.engine.start_over()
+    async with background() as reporting, background() as writes, background() as judging:
+        term = _Term(context, writes=writes, judging=judging, paused=paused)
+        context.feed.on_pod = term.pod_seen
+        try:
+            reporting.start(term.conditions.run())
+            if any(cycle.profile.gangs for cycle in context.engine.cycles.values()):
+                reporting.start(term.gang_status.run())
+            judging.start(term.cycle())
+            await stop.wait()
+            judging.cancel()
+            # Binds that were started in this very turn get as far as their request, if nothing makes them wait.
+            await asyncio.sleep(0)
+            term.binder.stop_preparing()
+            finished = await writes.finish(context.write_timeout + 1)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(term.conditions.written(), _LAST_CONDITIONS_SECONDS)
+        finally:
+            context.feed.on_pod = lambda pod: None
+    return finished
+
+
+class _Term:
+    def __init__(self, context: Context, *, writes: Tasks, judging: Tasks, paused: Callable[[], bool]) -> None:
+        self._context = context
+        self._engine = context.engine
+        self._judging = judging
+        self._paused = paused
+        self._load = Load(WRITES_UNDER_WAY)
+        self._advisers = Advisers(context)
+        self.conditions = Conditions(context)
+        self.gang_status = GangStatus(context)
+        self.binder = Binder(context, writes, self._load, self.conditions)
+        self._evictor = Evictor(context, writes, self._load, self.binder)
+
+    def pod_seen(self, pod: Pod) -> None:
+        self.conditions.pod_seen(pod)
+        self.binder.pod_seen(pod)
+        if self._engine.cache.gangs.by_number:
+            self.gang_status.pod_seen(pod)
+
+    async def cycle(self) -> None:
+        changed = self._context.feed.changed
+        while True:
+            await self._load.room.wait()
+            if self._paused():
+                await asyncio.sleep(_PAUSED_POLL_SECONDS)
+                continue
+            changed.clear()
+            if self._turn():
+                await asyncio.sleep(0)
+                continue
+            due = self._engine.queue.next_due()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if due is None else max(due - self._engine.cache.clock(), 0.001)):
+                    await changed.wait()
+
+    def _turn(self) -> bool:
+        """Judges pods for a few milliseconds. False if it ran out of them."""
+        ends = time.monotonic() + _TURN_SECONDS
+        while (began := time.monotonic()) < ends:
+            if not (unit := self._engine.next_unit()):
+                return False
+            if lane := self._advisers.lane(unit):
+                self._judging.start(self._judge_with_advice(unit, lane))
+            else:
+                self._act(unit, self._engine.judge(unit), began)
+        return True
+
+    async def _judge_with_advice(self, unit: Sequence[Pod], lane: asyncio.Lock) -> None:
+        async with lane:
+            await self._load.room.wait()
+            began = time.monotonic()
+            self._act(*await self._advisers.judge(unit), began)
+            self._context.feed.changed.set()
+
+    def _act(self, unit: Sequence[Pod], verdicts: Sequence[Verdict], began: float) -> None:
+        self._engine.commit(unit, verdicts)
+        unplaced: list[Unplaced] = []
+        for verdict in verdicts:
+            if isinstance(verdict, Placement):
+                self.binder.start(verdict, began)
+                continue
+            unplaced.append(verdict)
+            result = "error" if verdict.error else "unschedulable"
+            self._context.metrics.attempt(result, verdict.pod.scheduler_name, time.monotonic() - began)
+            if not verdict.overtaken:
+                self.conditions.report(verdict.pod, verdict.message, error=verdict.error)
+        if any(verdict.victims for verdict in unplaced):
+            self._evictor.start(unplaced)

@@ -1,0 +1,53 @@
+"""The last look before each eviction, since the cluster moves on while earlier victims are being deleted."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from scheduler.cache.trial import Trial
+from scheduler.engine.engine import Engine
+from scheduler.engine.observer import PluginError
+from scheduler.engine.verdicts import Unplaced
+from scheduler.framework import STUCK_AFTER, Pod
+
+
+class Recheck:
+    """Make it straight after the commit."""
+
+    def __init__(self, engine: Engine, verdicts: Sequence[Unplaced]) -> None:
+        self._engine = engine
+        self._nominated = [verdict for verdict in verdicts if verdict.nominated_node]
+        # Staging a whole gang for each of its victims would take quadratic time, so only lone pods are tried again.
+        self._alone = self._nominated[0] if len(self._nominated) == 1 else None
+        self._in_the_way: set[str] = set()
+        """The victims that the filters need gone. An extender or a plugin may have named others for its own reasons."""
+        if alone := self._alone:
+            with suppress(PluginError):
+                self._in_the_way = {each.pod.uid for each in alone.victims if not self._fits(alone, spared=each.pod)}
+
+    def still_helps(self, victim: Pod) -> bool:
+        """Whether the preemptors still wait, would fit with all victims gone, and would not with this one spared."""
+        engine, nominated = self._engine, self._nominated
+        if len(engine.current([verdict.pod for verdict in nominated])) < len(nominated):
+            return False
+        if not all(engine.cache.nodes.get(verdict.nominated_node) for verdict in nominated):
+            return False
+        if self._alone is None:
+            return True
+        try:
+            if victim.uid in self._in_the_way and self._fits(self._alone, spared=victim):
+                return False
+            return self._fits(self._alone, spared=None)
+        except PluginError:
+            return False
+
+    def _fits(self, verdict: Unplaced, *, spared: Pod | None) -> bool:
+        engine, cache = self._engine, self._engine.cache
+        pod, nomination = cache.pods[verdict.pod.uid], cache.nominations.by_uid.get(verdict.pod.uid)
+        with Trial(cache) as trial:
+            for attachment in cache.attachments.detaching(cache.clock() - STUCK_AFTER):
+                trial.detach(attachment)
+            for other in nomination.awaited if nomination else ():
+                if spared is None or other.uid != spared.uid:
+                    trial.remove(other)
+            node = engine.cluster.named([verdict.nominated_node])
+            return bool(engine.cycle_of(pod).filters.run(pod, node).passing.any())
