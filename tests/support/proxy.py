@@ -255,7 +255,7 @@ def _rewritten(body, rule):
 
 def _refusal(rule, request):
     reason = HTTPStatus(rule.status).phrase.replace(" ", "")
-    status = {"kind": "Status", "apiVersion": "v1", "status": "Failure"}
+    status = {"kind": "Status", "apiVersion": "v1", "status": "Success" if rule.status < 300 else "Failure"}
     status |= {"code": rule.status, "reason": reason, "message": rule.message}
     if request.method == "WATCH" and rule.status == 410:
         return web.Response(
