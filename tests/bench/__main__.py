@@ -1,0 +1,49 @@
+"""`make bench`: prints Markdown tables as the figures come in. See docs/performance.md for the method."""
+
+import argparse
+from pathlib import Path
+
+import uvloop
+
+from tests.bench import chart, core, crowded, latency, parked, throughput
+from tests.bench.workloads import WORKLOADS
+
+STUDIES = {"latency": latency, "parked": parked, "crowded": crowded, "core": core}
+
+
+def print_row(cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_heading(cells):
+    print()
+    print_row(cells)
+    print_row(["---"] * len(cells))
+
+
+async def main(options):
+    chosen, results = options.parts or [*WORKLOADS, *STUDIES], {}
+    for name in filter(WORKLOADS.__contains__, chosen):
+        if not results:
+            print_heading(throughput.HEADING)
+        results[name] = await throughput.measure(name, runs=options.runs, only=options.only)
+        for row in throughput.rows(name, results[name]):
+            print_row(row)
+        if options.chart:
+            options.chart.write_text(chart.draw(results))
+    for study in (STUDIES[name] for name in chosen if name in STUDIES):
+        print_heading(study.HEADING)
+        async for row in study.rows():
+            print_row(row)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join([*WORKLOADS, *STUDIES])}; by default all")
+    parser.add_argument("--runs", type=int, default=3, help="for each workload and contender")
+    parser.add_argument("--only", action="append", choices=WORKLOADS["basic"].contenders, help="run just this one")
+    parser.add_argument("--chart", type=Path, help="write the throughput chart to this SVG file")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - {*WORKLOADS, *STUDIES}:
+        parser.error(f"there is no {', '.join(sorted(unknown))}")
+    uvloop.run(main(arguments))

@@ -1,0 +1,63 @@
+"""Drains each workload with each contender, from process start to the last binding."""
+
+import time
+from statistics import median
+from typing import NamedTuple
+
+from scheduler.kube.listing import list_all
+from scheduler.model.resource import EVENTS
+from tests.bench.clusters import cpu_seconds, fresh_plane, progress, snapshot, until_quiet
+from tests.bench.contenders import contender, peak_mebibytes, watch_pending
+from tests.bench.workloads import WORKLOADS
+
+
+class Run(NamedTuple):
+    rate: float
+    cpu_ms: float
+    """A pod. It includes the Events written after the last binding."""
+    mebibytes: float
+    events: float
+    """The share of the pods that got their Scheduled Event."""
+
+
+async def drain(saved, name, plugins):
+    async with fresh_plane(saved) as plane, plane.admin() as admin, watch_pending(admin) as pending:
+        count, began = len(pending.pods), time.monotonic()
+        with contender(name, plane, plugins=plugins) as process:
+            ended = await pending.until_bound(count, process)
+            await until_quiet(process, limit=30)
+            cpu, memory = cpu_seconds(process), peak_mebibytes(process)
+        events = sum([1 async for _ in list_all(admin.client, EVENTS, field_selector="reason=Scheduled")])
+    return Run(count / (ended - began), 1000 * cpu / count, memory, events / count)
+
+
+async def measure(name, *, runs, only):
+    """Each contender's runs. They take turns, so that a slow spell of the machine hits them alike."""
+    workload = WORKLOADS[name]
+    saved = await snapshot(workload.layers)
+    results = {each: [] for each in workload.contenders if not only or each in only}
+    for _ in range(runs):
+        for each, found in results.items():
+            found.append(run := await drain(saved, each, workload.plugins))
+            progress(f"  {name}, {each}: {run.rate:.0f} pods/s, {run.cpu_ms:.2f} ms a pod, {run.mebibytes:.0f} MiB")
+    return results
+
+
+def typical(runs):
+    return Run(*map(median, zip(*runs, strict=True)))
+
+
+HEADING = ("Workload", "Contender", "Pods/s", "CPU a pod, ms", "Peak MiB", "Events", "Against kube-scheduler")
+
+
+def rows(name, results):
+    for each, runs in results.items():
+        middle, against = typical(runs), ""
+        if each == "Berth" and "kube-scheduler" in results:
+            rate, cpu, memory = (a / b for a, b in zip(middle[:3], typical(results["kube-scheduler"])[:3], strict=True))
+            against = f"{rate:.2f}x rate, {cpu:.2f}x CPU, {memory:.2f}x memory"
+        figures = [
+            f"{value:.{digits}f} ({min(column):.{digits}f}-{max(column):.{digits}f})"
+            for value, column, digits in zip(middle, zip(*runs, strict=True), (0, 2, 0), strict=False)
+        ]
+        yield name, each, *figures, f"{min(run.events for run in runs):.0%}", against

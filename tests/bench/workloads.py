@@ -1,0 +1,128 @@
+"""The clusters that the benchmark drains. Each is a function that yields manifests."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from scheduler.model.groups import POD_GROUP_LABEL
+from scheduler.model.resource import POD_GROUPS
+from scheduler.sandbox import manifests as m
+
+NODES = 5000
+ZONES = 10
+SCHEDULER = "contender"
+"""Every contender answers to this name, so all get the very same objects."""
+POD_GROUP_DEFINITION = Path(__file__).parents[2] / "helm/berth/files/podgroup-crd.yaml"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def node(i):
+    return m.node(f"node-{i}", cpu=4, memory="32Gi", zone=f"zone-{i % ZONES}")
+
+
+def pod(name, **options):
+    return m.pod(name, **{"scheduler": SCHEDULER, "cpu": "100m", "memory": "500Mi", **options})
+
+
+def avoid(labels, key):
+    return {"podAntiAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": labels}, "topologyKey": key}]}}
+
+
+def spread(labels):
+    selector = {"matchLabels": labels}
+    return [{"maxSkew": 1, "topologyKey": m.ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]
+
+
+def nodes():
+    yield m.priority_class("high", 1000)
+    yield from map(node, range(NODES))
+
+
+def basic():
+    return (pod(f"pod-{i}") for i in range(5000))
+
+
+def mixed_pod(i, *, group_size=20):
+    labels = {"app": f"app-{i // group_size}"}
+    rules = {"affinity": avoid(labels, m.HOSTNAME), "topologySpreadConstraints": spread(labels)}
+    return pod(f"pod-{i}", cpu=f"{50 + i % 500}m", memory=f"{100_000 + i}Ki", labels=labels, **rules)
+
+
+def mixed():
+    return map(mixed_pod, range(5000))
+
+
+def one_spread():
+    labels = {"app": "web"}
+    return (pod(f"pod-{i}", labels=labels, topologySpreadConstraints=spread(labels)) for i in range(5000))
+
+
+def anti():
+    labels = {"app": "web"}
+    return (pod(f"pod-{i}", labels=labels, affinity=avoid(labels, m.HOSTNAME)) for i in range(2000))
+
+
+def csi():
+    yield from (m.csi_node(f"node-{i}", limit=16) for i in range(NODES))
+    for i in range(2000):
+        yield m.volume(f"volume-{i}", node_labels={m.ZONE: f"zone-{i % ZONES}"}, claim=f"claim-{i}")
+        yield m.claim(f"claim-{i}", volume=f"volume-{i}")
+        yield pod(f"pod-{i}", claims=[f"claim-{i}"], host_ports=[8080])
+
+
+def preempt():
+    # With no kubelet to finish a graceful deletion, the victims must go at once.
+    for i in range(4 * NODES):
+        yield pod(f"victim-{i}", cpu="900m", node=f"node-{i % NODES}", terminationGracePeriodSeconds=0)
+    yield from (pod(f"pod-{i}", cpu=3, priority_class="high") for i in range(1000))
+
+
+def running_pod(i, *, node_count=NODES, apps=1500):
+    since = f"2025-01-01T{i // 3600 % 24:02}:{i // 60 % 60:02}:{i % 60:02}Z"
+    conditions = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
+    container = {"name": "main", "image": m.IMAGE, "imageID": m.IMAGE, "ready": True, "restartCount": 0}
+    status = {
+        "phase": "Running",
+        "startTime": since,
+        "conditions": [{"type": each, "status": "True", "lastTransitionTime": since} for each in conditions],
+        "containerStatuses": [container | {"state": {"running": {"startedAt": since}}}],
+    }
+    return pod(f"running-{i}", node=f"node-{i % node_count}", labels={"app": f"old-{i % apps}"}, status=status)
+
+
+def running():
+    return map(running_pod, range(150_000))
+
+
+def pod_group_definition():
+    return [yaml.safe_load(POD_GROUP_DEFINITION.read_text())]
+
+
+def gangs():
+    for gang in range(50):
+        yield m.reference(POD_GROUPS, f"gang-{gang}", namespace="default") | {"spec": {"minMember": 100}}
+        yield from (pod(f"pod-{gang}-{i}", labels={POD_GROUP_LABEL: f"gang-{gang}"}) for i in range(100))
+
+
+@dataclass(frozen=True)
+class Workload:
+    layers: tuple[Callable[[], Iterable[dict]], ...]
+    """Created in this order."""
+    contenders: tuple[str, ...] = ("Berth", "kube-scheduler", "blind binder")
+    plugins: dict = field(default_factory=dict)
+
+
+WORKLOADS = {
+    "basic": Workload((nodes, basic)),
+    "mixed": Workload((nodes, mixed)),
+    "spread": Workload((nodes, one_spread)),
+    "anti": Workload((nodes, anti)),
+    "csi": Workload((nodes, csi)),
+    "preempt": Workload((nodes, preempt), ("Berth", "kube-scheduler")),
+    "full": Workload((nodes, running, basic)),
+    "gangs": Workload(
+        (nodes, pod_group_definition, gangs), ("Berth",), {"multiPoint": {"enabled": [{"name": "Coscheduling"}]}}
+    ),
+}
