@@ -164,12 +164,15 @@ class PodTopologySpread(FilterPlugin[_Spread], ScorePlugin[_Spread]):
 
 def _siblings(pod: Pod, cluster: Cluster) -> Selector:
     """What the pod's Services and its controller all select."""
-    selectors = [service.selector for service in cluster.services_of(pod)]
+    requirements = [each for service in cluster.services_of(pod) for each in service.selector.requirements]
     if (owner := pod.controller) and (kind := _CONTROLLERS.get((owner.api_version, owner.kind))):
         controller = cluster.get(kind, owner.name, pod.namespace)
+        if isinstance(controller, ReplicationController):
+            # kube-scheduler merges these two as maps, so the controller's value for a key replaces a Service's.
+            requirements = [each for each in requirements if each.key not in controller.spec.selector]
         if controller and controller.selector != NOTHING:
-            selectors.append(controller.selector)
-    return Selector.of({}, (requirement for selector in selectors for requirement in selector.requirements))
+            requirements += controller.selector.requirements
+    return Selector.of({}, requirements)
 
 
 def _violations(spread: _Spread, constraint: SpreadConstraint, counted: Mask, cluster: Cluster) -> Iterator[Rejection]:
