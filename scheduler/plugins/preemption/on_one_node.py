@@ -38,14 +38,37 @@ def search_each_node(situation: Situation, *, sample: int) -> tuple[list[Candida
         slack.append(obstacle.freed(situation.leaving) + obstacle.freed_here(situation.evictable) - obstacle.excess)
         stays = obstacle.finding.unresolvable | (obstacle.nodes & (slack[-1] < 0))
         hopeless.append(obstacle.finding._replace(nodes=stays & nodes))
-    reasons += count_reasons(hopeless)
     for finding in hopeless:
         nodes = nodes & ~finding.nodes
-    if not nodes.any():
-        return [], reasons
 
     search = _Confirmation(situation, reasons)
-    estimate = estimate_costs(situation, nodes, slack)
+    if nodes.any():
+        _try_cheapest(search, estimate_costs(situation, nodes, slack), nodes, sample)
+    if not search.found:
+        # Only for the message, so a sample is enough.
+        doubtful = np.flatnonzero(_might_fail_sooner(situation, hopeless))[:sample]
+        for row in doubtful.tolist():
+            search.try_node(row)
+        for finding in hopeless:
+            finding.nodes[doubtful] = False
+    reasons += count_reasons(hopeless)
+    return [candidate for _, candidate in search.found[: situation.attempt.wanted]], reasons
+
+
+def _might_fail_sooner(situation: Situation, hopeless: list[Finding]) -> Mask:
+    """The hopeless nodes on which, with the victims gone, an earlier rule may fail than the bounds can tell."""
+    needs_peers = any(not term.repels and not term.weight for term in situation.pod.affinity_terms)
+    unsure, settled, doubtful = np.zeros((3, len(situation.nodes)), dtype=np.bool_)
+    for obstacle, finding in zip(situation.obstacles, hopeless, strict=True):
+        # The victims may include the pod's peers, and lacking those is reported before any anti-affinity.
+        loses_peers = needs_peers and finding.plugin == "InterPodAffinity"
+        doubtful |= finding.nodes & ~settled & (unsure | (loses_peers & ~finding.unresolvable))
+        settled |= finding.nodes
+        unsure |= obstacle.nodes & np.logical_not(obstacle.exact)
+    return doubtful
+
+
+def _try_cheapest(search: "_Confirmation", estimate: Estimate, nodes: Mask, sample: int) -> None:
     for row in _cheapest_first(estimate, estimate.exact):
         if search.has_better_than(Cost(*estimate.costs[:, row])):
             break
@@ -55,7 +78,6 @@ def search_each_node(situation: Situation, *, sample: int) -> tuple[list[Candida
         if len(search.found) >= enough:
             break
         search.try_node(row)
-    return [candidate for _, candidate in search.found[: situation.attempt.wanted]], reasons
 
 
 def _cheapest_first(estimate: Estimate, nodes: Mask) -> list[int]:
