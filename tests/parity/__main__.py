@@ -1,0 +1,45 @@
+"""Compares Berth with the real kube-scheduler on random clusters. This is `make parity`."""
+
+import argparse
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from scheduler.sandbox.control_plane import ControlPlane
+from tests.parity import report
+from tests.parity.comparison import Comparison
+from tests.parity.pair import both_schedulers
+from tests.parity.profiles import PROFILES
+
+_MIN_REJECTIONS = 200
+
+
+async def compare(*, count, seed):
+    dump_to = Path(tempfile.mkdtemp(prefix="berth-parity-"))
+    async with ControlPlane() as plane, plane.admin() as admin, both_schedulers(plane, admin, PROFILES) as pair:
+        print(f"kube-scheduler {plane.version}, seed {seed}")
+        tally = await Comparison(pair, seed=seed, dump_to=dump_to, say=partial(print, flush=True)).run(count)
+    if not tally.unlisted:
+        dump_to.rmdir()
+    return tally
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.parity", description=__doc__)
+    parser.add_argument("--count", type=int, default=20_000, help="how many verdicts (default: %(default)s)")
+    parser.add_argument("--seed", type=int, default=1, help="default: %(default)s")
+    options = parser.parse_args()
+    began = time.monotonic()
+    tally = uvloop.run(compare(count=options.count, seed=options.seed))
+    print(f"\n{report.render(tally)}\n{time.monotonic() - began:.0f} s")
+    failures = report.failures(tally, min_rejections=_MIN_REJECTIONS)
+    print("FAILED: " + "; ".join(failures) if failures else "passed")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
