@@ -57,6 +57,10 @@ class Process:
         self._dismiss_guard()
         return False
 
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
     def send_signal(self, number: int) -> None:
         self._child.send_signal(number)
 
