@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli import check_config, run, untaint
+from scheduler.cli import check_config, demo, run, untaint
 
 app = typer.Typer(
     help="A Kubernetes scheduler that preempts across nodes, explains itself and takes Python plugins.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("check-config")(check_config.check_config)
 app.command("untaint")(untaint.untaint)
+app.command("demo")(demo.demo)
 
 
 def _print_version(asked: bool) -> None:

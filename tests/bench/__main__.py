@@ -1,10 +1,12 @@
 """`make bench`: prints Markdown tables as the figures come in. See docs/performance.md for the method."""
 
 import argparse
+import compileall
 from pathlib import Path
 
 import uvloop
 
+import scheduler
 from tests.bench import chart, core, crowded, latency, parked, throughput
 from tests.bench.workloads import WORKLOADS
 
@@ -46,4 +48,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - {*WORKLOADS, *STUDIES}:
         parser.error(f"there is no {', '.join(sorted(unknown))}")
+    # An installed package comes with bytecode, and a checkout may not.
+    compileall.compile_dir(Path(scheduler.__file__).parent, quiet=1)
     uvloop.run(main(arguments))

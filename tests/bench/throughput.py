@@ -25,7 +25,7 @@ async def drain(saved, name, plugins):
         count, began = len(pending.pods), time.monotonic()
         with contender(name, plane, plugins=plugins) as process:
             ended = await pending.until_bound(count, process)
-            await until_quiet(process, limit=30)
+            await until_quiet(process, plane.apiserver, limit=60)
             cpu, memory = cpu_seconds(process), peak_mebibytes(process)
         events = sum([1 async for _ in list_all(admin.client, EVENTS, field_selector="reason=Scheduled")])
     return Run(count / (ended - began), 1000 * cpu / count, memory, events / count)
