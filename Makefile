@@ -3,7 +3,7 @@ UV ?= uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install test format demo bench parity soak lock
+.PHONY: install test format demo bench parity soak deploy lock
 
 install: $(INSTALLED)
 
@@ -29,6 +29,10 @@ demo: install
 
 bench parity soak: install
 	$(BIN)/python -m tests.$@ $(ARGS)
+
+# Writes deploy/berth.yaml from the chart.
+deploy: install
+	$(BIN)/python -m tests.deployment.chart
 
 # Keeps the pinned versions where it can. ARGS=--upgrade moves them on.
 lock:

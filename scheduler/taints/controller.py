@@ -38,21 +38,20 @@ class TaintController:
     async def run(self) -> None:
         """Ends only by cancellation."""
         backoff = Backoff(first=1.0, longest=30.0)
-        term = asyncio.current_task()
         try:
             while True:
                 started = time.monotonic()
-                try:
-                    await self._run_once()
-                except* Exception as failures:
-                    self._report.restarting(failures.exceptions[0])
-                if term and term.cancelling():  # A task group that fails while it is cancelled raises only the failure.
-                    raise asyncio.CancelledError
+                self._report.restarting(await self._run_until_failure())
                 if time.monotonic() - started > _HEALTHY_AFTER_SECONDS:
                     backoff.reset()
                 await asyncio.sleep(backoff.next_delay())
         finally:
             self._report.counts(tainted=0, held_back=0)
+
+    async def _run_until_failure(self) -> BaseException | None:
+        # In a task of its own: a task group that fails while it is cancelled would swallow the cancellation.
+        [failure] = await asyncio.gather(self._run_once(), return_exceptions=True)
+        return failure.exceptions[0] if isinstance(failure, BaseExceptionGroup) else failure
 
     async def _run_once(self) -> None:
         await asyncio.to_thread(importlib.import_module, "kopf")  # Slow enough to hold up the first bindings.

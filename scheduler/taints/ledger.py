@@ -89,7 +89,7 @@ class Ledger:
         plan = Plan()
         sizes = Counter(pool for entry in self.entries.values() for pool in entry.pools)
         room = {pool: self._config.max_tainted_nodes.of(size) for pool, size in sizes.items()}
-        newcomers = []
+        newcomers: list[Entry] = []
         for entry in self.entries.values():
             if entry.takes_room:
                 plan.tainted += bool(entry.owned)

@@ -47,7 +47,7 @@ class Report:
         self._failed_writes.inc()
         log.warning("cannot write a node's taints, will retry", node=node.metadata.name, error=str(error))
 
-    def restarting(self, error: BaseException) -> None:
+    def restarting(self, error: BaseException | None) -> None:
         self._restarts.inc()
         log.warning("the condition-taint controller failed, will restart", error=str(error) or repr(error))
 

@@ -48,10 +48,27 @@ class Session:
         self._credentials = credentials
         self._observer = observer
         self._pool = Pool()
+        self._callers: set[asyncio.Task[object]] = set()
 
     async def request(self, *, url: str, timeout: aiohttp.ClientTimeout, **_: object) -> aiohttp.ClientResponse:
+        caller = asyncio.current_task()
+        if self.closed or caller is None:
+            raise asyncio.CancelledError
+        self._callers.add(caller)
         try:
-            return await self._get(url.removeprefix(self._credentials.server.rstrip("/")), timeout)
+            return await self._get_or_hang(url.removeprefix(self._credentials.server.rstrip("/")), timeout)
+        finally:
+            self._callers.discard(caller)
+
+    async def close(self) -> None:
+        self.closed = True
+        for caller in self._callers:  # kopf abandons its discovery tasks when it stops.
+            caller.cancel()
+        await self._pool.close()
+
+    async def _get_or_hang(self, target: str, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+        try:
+            return await self._get(target, timeout)
         except KubeError as error:
             failure = error
         except NETWORK_ERRORS as error:
@@ -59,10 +76,6 @@ class Session:
         if not self.failure.done():
             self.failure.set_exception(failure)
         return await asyncio.Future()
-
-    async def close(self) -> None:
-        self.closed = True
-        await self._pool.close()
 
     async def _get(self, target: str, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
         address = URL(target)
@@ -73,14 +86,15 @@ class Session:
         login = await self._credentials.current()
         deadline = (is_watch and timeout.total) or _LONGEST_READ_SECONDS
         response = await self._pool.send(login, "GET", target, body=None, content_type=None, deadline=deadline)
-        if response.status != 200:
-            body = await response.read()
-            if response.status == 401:
-                await self._credentials.replace(login)
-            raise ApiError.parse(body, status=response.status)
-        if is_watch:
+        if is_watch and response.ok:
             keep_alive(response)
-        elif is_list:
-            page = msgspec.json.decode(await response.read(), type=_Page)
+            return response
+        body = await response.read()
+        if response.status == 401:
+            await self._credentials.replace(login)
+        if response.status != 200:
+            raise ApiError.parse(body, status=response.status)
+        if is_list:
+            page = msgspec.json.decode(body, type=_Page)
             self._observer.page_arrived([item.metadata.uid for item in page.items], is_last=not page.metadata.next_page)
         return response

@@ -16,6 +16,8 @@ from scheduler.taints.session import Session
 log = structlog.get_logger()
 
 _WATCH_SECONDS = 300
+# Without one, kopf looks up the host's and the user's name, and a container's user may have none.
+_IDENTITY: Any = "berth"
 
 
 class _Feed:
@@ -82,7 +84,9 @@ async def watch_nodes(
 
     async def spawn() -> Collection[asyncio.Task[Any]]:
         # Not kopf.operator(), which on its way out cancels every task in the process that is younger than itself.
-        tasks = await kopf.spawn_tasks(registry=registry, settings=_settings(), standalone=True, clusterwide=True)
+        tasks = await kopf.spawn_tasks(
+            registry=registry, settings=_settings(), standalone=True, clusterwide=True, identity=_IDENTITY
+        )
         restore_signals()
         return tasks
 

@@ -1,0 +1,43 @@
+# For each built-in plugin that needs permissions: its extension points, and what it lists and watches.
+# What depends on a plugin's args is in templates/_permissions.tpl.
+VolumeRestrictions:
+  points: [filter]
+  watches: [persistentvolumeclaims]
+NodeVolumeLimits:
+  points: [filter]
+  watches:
+    - persistentvolumeclaims
+    - persistentvolumes
+    - storageclasses.storage.k8s.io
+    - csinodes.storage.k8s.io
+    - volumeattachments.storage.k8s.io
+VolumeBinding:
+  points: [filter, reserve, preBind]
+  watches:
+    - persistentvolumeclaims
+    - persistentvolumes
+    - storageclasses.storage.k8s.io
+    - csinodes.storage.k8s.io
+    - csidrivers.storage.k8s.io
+    - csistoragecapacities.storage.k8s.io
+VolumeZone:
+  points: [filter]
+  watches: [persistentvolumeclaims, persistentvolumes, storageclasses.storage.k8s.io]
+PodTopologySpread:
+  points: [filter, score]
+  watches: [services, replicationcontrollers, replicasets.apps, statefulsets.apps]
+InterPodAffinity:
+  points: [filter, score]
+  watches: [namespaces]
+DefaultPreemption:
+  points: [postFilter]
+  watches: [poddisruptionbudgets.policy]
+CrossNodePreemption:
+  optional: true
+  points: [postFilter]
+  watches: [poddisruptionbudgets.policy]
+Coscheduling:
+  optional: true
+  # It places gangs once it is enabled anywhere.
+  points: [multiPoint, preEnqueue, queueSort, preFilter, filter, postFilter, preScore, score, reserve, permit, preBind, bind, postBind]
+  watches: [podgroups.scheduling.x-k8s.io]

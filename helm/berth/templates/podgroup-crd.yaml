@@ -1,0 +1,3 @@
+{{- if .Values.installPodGroupCRD }}
+{{ .Files.Get "files/podgroup-crd.yaml" }}
+{{- end }}
