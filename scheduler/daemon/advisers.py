@@ -1,7 +1,6 @@
 """Asks extenders about a unit, between the engine's first look at it and its verdict."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -26,15 +25,19 @@ class Advisers:
         self._engine = context.engine
         consulted = (each for each in context.extenders if each.filters or each.prioritizes or each.preempts)
         self._extenders = sorted(consulted, key=lambda extender: extender.ignorable)
-        self._lanes: defaultdict[tuple[Extender, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _of(self, pod: Pod) -> list[Extender]:
         return [extender for extender in self._extenders if extender.wants(pod.resource_names)]
 
-    def lane(self, unit: Sequence[Pod]) -> asyncio.Lock | None:
-        """Pods with the same extenders go one at a time, as extenders expect. None if the unit needs no advice."""
-        wanted = tuple(each for each in self._extenders if any(each.wants(pod.resource_names) for pod in unit))
-        return self._lanes[wanted] if wanted else None
+    def needed_by(self, unit: Sequence[Pod]) -> tuple[Extender, ...]:
+        """The extenders that must be asked before the unit gets its verdict."""
+        needed = tuple(each for each in self._extenders if any(each.wants(pod.resource_names) for pod in unit))
+        # Advice only takes nodes away. And while part of a gang waited for it, the rest would find nobody to join.
+        if needed and self._engine.gang_key(unit[0]):
+            verdicts = self._engine.judge(unit)
+            if all(isinstance(verdict, Unplaced) and not verdict.plan for verdict in verdicts):
+                return ()
+        return needed
 
     async def judge(self, unit: Sequence[Pod]) -> tuple[list[Pod], list[Verdict]]:
         """What is left of the unit, with verdicts on the cluster as it is now. Commit them without awaiting."""

@@ -12,12 +12,12 @@ from scheduler.daemon.bindings import NO_LONGER_FITS, Bindings
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
 from scheduler.daemon.plugin_api import PluginApi
-from scheduler.daemon.tasks import Load, Tasks
+from scheduler.daemon.tasks import Load, Tasks, let_cancellation_through
 from scheduler.engine.observer import PluginError
 from scheduler.engine.queue import Entry
 from scheduler.engine.verdicts import Placement
 from scheduler.extenders import Extender, ExtenderError
-from scheduler.framework import SKIP, BindError, Binding, Plugin, Pod
+from scheduler.framework import SKIP, BindError, Binding, Plugin, Pod, PreBindPlugin
 
 log = structlog.get_logger()
 
@@ -77,7 +77,7 @@ class Binder:
             with self._timed("PreBind", profile.name):
                 preparation = binding(self._preparing_api)
                 for plugin in profile.pre_bind:
-                    await self._call("PreBind", plugin, plugin.pre_bind, preparation)
+                    await self._prepare(plugin, preparation)
             del self._preparing[pod.uid]
             if not self._engine.still_fits(pod):
                 raise BindError(NO_LONGER_FITS)
@@ -98,6 +98,14 @@ class Binder:
         for follower in profile.post_bind:
             with suppress(BindError), self._timed("PostBind", profile.name):
                 await self._call("PostBind", follower, follower.post_bind, preparation)
+
+    async def _prepare(self, plugin: PreBindPlugin, binding: Binding) -> None:
+        try:
+            await self._call("PreBind", plugin, plugin.pre_bind, binding)
+        finally:
+            # The attempt was called off, even if the plugin swallowed the cancellation or raised something else.
+            if self._preparing.get(binding.pod.uid) is not asyncio.current_task():
+                raise asyncio.CancelledError
 
     async def _bind(self, binding: Binding) -> None:
         """Whatever a plugin or an extender says, only the API server knows whether it bound the pod."""
@@ -137,7 +145,8 @@ class Binder:
             return await method(binding)
         except BindError as error:
             raise BindError(f'running {point} plugin "{plugin.name}": {error}') from None
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            let_cancellation_through(error)
             blamed = PluginError(plugin.name, point, error)
             self._context.metrics.plugin_failed(blamed)
             raise BindError(str(blamed)) from None

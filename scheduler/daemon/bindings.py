@@ -1,27 +1,20 @@
 """Posts a Binding and finds out for certain what came of it. Until then the pod keeps its room."""
 
 import asyncio
-import time
 from functools import partial
 
-import msgspec
-
 from scheduler.daemon.context import Context
+from scheduler.daemon.read_back import last_landing, read_back
 from scheduler.daemon.tasks import Load
 from scheduler.framework import BindError
-from scheduler.kube.client import ApiError, KubeError
+from scheduler.kube.client import ApiError, KubeError, Withdrawn
 from scheduler.kube.pacing import Backoff
-from scheduler.kube.wire import at_any_depth
 from scheduler.model.pod import Pod
-from scheduler.model.pod_json import opaque_pod
 from scheduler.model.resource import PODS
 
 NO_LONGER_FITS = "the node changed, or another pod took the room, before the pod was bound"
 
 _TRIES_BEFORE_TELLING = 3
-# A write that the server began just before its time-out may take a moment more to be stored.
-_STORAGE_SECONDS = 1.0
-_identify = at_any_depth(partial(opaque_pod, problem="not needed"))
 
 
 class Bindings:
@@ -48,14 +41,17 @@ class Bindings:
                         subresource="binding",
                         body=body,
                         timeout=context.write_timeout,
+                        wanted=partial(context.engine.still_fits, pod),
                     )
                 break
+            except Withdrawn:
+                problem, status, refused = NO_LONGER_FITS, None, True
             except KubeError as error:
                 problem, status = str(error), error.status if isinstance(error, ApiError) else None
                 refused = isinstance(error, ApiError) and not error.transient
             if not refused and status not in (401, 429):
                 context.metrics.unknown_bindings.inc()
-                may_land_until = time.monotonic() + context.write_timeout + _STORAGE_SECONDS
+                may_land_until = last_landing(context)
             if not refused:
                 tries += 1
                 if tries == _TRIES_BEFORE_TELLING:
@@ -63,9 +59,7 @@ class Bindings:
                     context.event(pod, "FailedScheduling", "Binding", note, warning=True)
                 await asyncio.sleep(backoff.next_delay())
                 if pod.uid in self._cache.assumed:
-                    if context.engine.still_fits(pod):
-                        continue
-                    problem = NO_LONGER_FITS
+                    continue
             # A refused repeat says nothing about the tries before it, and a conflict may be our own binding.
             unsure = may_land_until is not None or status == 409
             if not (unsure and await self.landed(pod, node_name, not_before=may_land_until or 0)):
@@ -74,19 +68,6 @@ class Bindings:
         self.posted.add(pod.uid)
 
     async def landed(self, pod: Pod, node_name: str, *, not_before: float) -> bool:
-        """Asks until the watch or the server knows. "Still pending" is believed only after `not_before`."""
-        backoff = Backoff(first=0.1, longest=2.0)
-        while pod.uid in self._cache.assumed:
-            asked_at = time.monotonic()
-            try:
-                answer = await self._context.client.request("GET", PODS, namespace=pod.namespace, name=pod.name)
-                stored = _identify(answer)
-            except (KubeError, msgspec.DecodeError) as error:
-                if isinstance(error, ApiError) and error.status == 404:
-                    return False
-            else:
-                if stored.uid != pod.uid or stored.node_name or asked_at >= not_before:
-                    return (stored.uid, stored.node_name) == (pod.uid, node_name)
-            await asyncio.sleep(backoff.next_delay())
-        seen = self._cache.pods.get(pod.uid)
-        return seen is not None and seen.node_name == node_name
+        """Whether the pod is on the node. "Still pending" is believed only after `not_before`."""
+        stored = await read_back(self._context, pod, written=lambda seen: bool(seen.node_name), not_before=not_before)
+        return stored is not None and stored.node_name == node_name

@@ -10,6 +10,7 @@ import structlog
 from scheduler.daemon.context import Context
 from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiError, KubeError
 from scheduler.kube.pacing import Backoff
+from scheduler.kube.wire import identify
 from scheduler.model.pod import Pod, ScheduledCondition
 from scheduler.model.resource import PODS
 
@@ -38,9 +39,9 @@ class Conditions:
 
     def report(self, pod: Pod, message: str, *, error: bool) -> None:
         self._context.event(pod, "FailedScheduling", "Scheduling", message, warning=True)
-        self._wanted[pod.uid] = ScheduledCondition(
-            "SchedulerError" if error else "Unschedulable", message[:_LONGEST_MESSAGE]
-        )
+        # A plugin's text may hold lone surrogates, which JSON cannot carry.
+        text = message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+        self._wanted[pod.uid] = ScheduledCondition("SchedulerError" if error else "Unschedulable", text)
         self._line_up(pod.uid)
 
     def withdraw(self, pod: Pod) -> None:
@@ -92,7 +93,7 @@ class Conditions:
             "status": {"conditions": [condition], "nominatedNodeName": nominated or None},
         }
         try:
-            await self._context.client.request(
+            answer = await self._context.client.request(
                 "PATCH",
                 PODS,
                 namespace=pod.namespace,
@@ -114,5 +115,7 @@ class Conditions:
             # Done unless a newer verdict came. Comparing again would fight a webhook that rewrites the condition.
             if self._wanted.get(uid) is wanted:
                 del self._wanted[uid]
+            if identify(answer).resource_version == pod.resource_version:
+                return  # Nothing changed, so the watch will show nothing.
         if self._cache.pods.get(uid) is pod:
             self._outdated.add(uid)

@@ -1,7 +1,8 @@
 """Evicts a preemptor's victims, one at a time, and stops at the first doubt."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import structlog
@@ -9,11 +10,12 @@ import structlog
 from scheduler.daemon.binder import Binder
 from scheduler.daemon.conditions import timestamp
 from scheduler.daemon.context import Context
+from scheduler.daemon.read_back import last_landing, read_back
 from scheduler.daemon.tasks import Load, Tasks
 from scheduler.engine.recheck import Recheck
 from scheduler.engine.verdicts import Plan, Unplaced
 from scheduler.framework import Pod, Victim
-from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiError, KubeError
+from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiError, KubeError, TransportError, Withdrawn
 from scheduler.model.resource import PODS
 
 log = structlog.get_logger()
@@ -42,11 +44,13 @@ class Evictor:
                 for current in todo:
                     _, plan, victim = current
                     if plan.respect_budgets:
-                        await self._request_eviction(victim.pod, dry_run=True)
+                        await self._request_eviction(victim.pod, params={"dryRun": "All"})
                 while todo and recheck.still_helps(todo[0][2].pod):
                     current = todo[0]
-                    await self._evict(*current)
+                    await self._evict(*current, wanted=partial(recheck.still_helps, current[2].pod))
                     todo.pop(0)
+        except Withdrawn:
+            pass
         except KubeError as error:
             preemptor, plan, victim = current
             refused = victim.pod if _is_refusal(error, plan) else None
@@ -57,20 +61,37 @@ class Evictor:
         self._engine.evictions_over(verdicts, remaining=[victim.pod for _, _, victim in todo], refused=refused)
         self._context.feed.changed.set()
 
-    async def _evict(self, preemptor: Pod, plan: Plan, victim: Victim) -> None:
+    async def _evict(self, preemptor: Pod, plan: Plan, victim: Victim, *, wanted: Callable[[], bool]) -> None:
         pod, node_name = victim.pod, plan.chosen.node_name
         if self._binder.call_off(pod) or self._engine.cache.placed.get(pod.uid) is None:
             # It never reached its node, or has left already, so nothing needs deleting.
             self._engine.cache.unmark_evicted(pod)
             return
-        if not await (self._request_eviction(pod) if plan.respect_budgets else self._delete(pod, preemptor)):
+        if not plan.respect_budgets and not await self._mark(pod, preemptor):
+            return
+        if not await self._remove(pod, plan, wanted):
             return
         self._context.metrics.evictions(plan.plugin, "evicted").inc()
         note = f"Preempted by pod {preemptor.uid} on node {node_name} ({preemptor}; {victim.rule})"
         self._context.event(pod, "Preempted", "Preempting", note, because_of=preemptor)
         log.info("evicted", pod=str(pod), preemptor=str(preemptor), node=node_name, rule=victim.rule)
 
-    async def _delete(self, pod: Pod, preemptor: Pod) -> bool:
+    async def _remove(self, pod: Pod, plan: Plan, wanted: Callable[[], bool]) -> bool:
+        try:
+            if plan.respect_budgets:
+                return await self._request_eviction(pod, wanted=wanted)
+            return await self._write("DELETE", pod, body={"preconditions": {"uid": pod.uid}}, wanted=wanted)
+        except KubeError as error:
+            unanswered = isinstance(error, TransportError) or (isinstance(error, ApiError) and error.status >= 500)
+            if not unanswered or _is_refusal(error, plan):
+                raise
+            # Choosing again while this victim may be on its way out could cost a second one.
+            stored = await read_back(self._context, pod, written=_is_leaving, not_before=last_landing(self._context))
+            if stored and not _is_leaving(stored):
+                raise
+            return True
+
+    async def _mark(self, pod: Pod, preemptor: Pod) -> bool:
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
@@ -79,11 +100,9 @@ class Evictor:
             "lastTransitionTime": timestamp(time.time()),
         }
         patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
-        return await self._write(
-            "PATCH", pod, subresource="status", body=patch, content_type=STRATEGIC_MERGE_PATCH
-        ) and await self._write("DELETE", pod, body={"preconditions": {"uid": pod.uid}})
+        return await self._write("PATCH", pod, subresource="status", body=patch, content_type=STRATEGIC_MERGE_PATCH)
 
-    async def _request_eviction(self, pod: Pod, *, dry_run: bool = False) -> bool:
+    async def _request_eviction(self, pod: Pod, **options: Any) -> bool:
         """The server sets the DisruptionTarget condition itself, and only if it agrees."""
         eviction = {
             "apiVersion": "policy/v1",
@@ -91,8 +110,7 @@ class Evictor:
             "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
-        params = {"dryRun": "All"} if dry_run else None
-        return await self._write("POST", pod, subresource="eviction", body=eviction, params=params)
+        return await self._write("POST", pod, subresource="eviction", body=eviction, **options)
 
     async def _write(self, method: str, pod: Pod, **options: Any) -> bool:
         """False if the pod is gone, also when another has taken its name.
@@ -114,6 +132,10 @@ class Evictor:
                 return False
             raise
         return True
+
+
+def _is_leaving(pod: Pod) -> bool:
+    return pod.deleted is not None
 
 
 def _is_refusal(error: KubeError, plan: Plan) -> bool:

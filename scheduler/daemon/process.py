@@ -74,7 +74,7 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
             engine=engine,
             feed=Feed(reader, engine, extenders, metrics),
             client=writer,
-            recorder=EventRecorder(event_writer, instance=f"{profiles[0].name}-{socket.gethostname()}"),
+            recorder=EventRecorder(event_writer, instance=socket.gethostname()),
             metrics=metrics,
             extenders=extenders,
             write_timeout=leadership.write_timeout,

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from scheduler.daemon.context import Context
 from scheduler.daemon.plugin_api import PluginApi
+from scheduler.daemon.tasks import let_cancellation_through
 from scheduler.engine.observer import PluginError
 from scheduler.framework import Change, Event, RefreshPlugin
 
@@ -39,7 +40,8 @@ class Refresher:
                 pause = max(float(plugin.refresh_seconds), _SHORTEST_PAUSE_SECONDS)
                 async with asyncio.timeout(max(pause, _SHORTEST_TIMEOUT_SECONDS)):
                     changed = await plugin.refresh(api)
-            except (Exception, SystemExit) as error:
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                let_cancellation_through(error)
                 context.metrics.plugin_failed(PluginError(plugin.name, "Refresh", error))
             else:
                 if changed is not False:

@@ -17,6 +17,13 @@ async def background() -> AsyncIterator["Tasks"]:
             tasks.cancel()
 
 
+def let_cancellation_through(error: BaseException) -> None:
+    """Raises `error` if this task is being cancelled. Otherwise a CancelledError is a plugin's fault like any other."""
+    task = asyncio.current_task()
+    if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+        raise error
+
+
 class Tasks:
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self._group = group

@@ -1,6 +1,7 @@
 """One term as the leader: the loop that judges pods, and the background work that follows from its verdicts."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from scheduler.daemon.evictor import Evictor
 from scheduler.daemon.gang_status import GangStatus
 from scheduler.daemon.tasks import Load, Tasks, background
 from scheduler.engine.verdicts import Placement, Unplaced, Verdict
+from scheduler.extenders import Extender
 from scheduler.framework import Pod
 
 log = structlog.get_logger()
@@ -23,6 +25,9 @@ WRITES_UNDER_WAY = 48
 _TURN_SECONDS = 0.005
 _PAUSED_POLL_SECONDS = 0.1
 _LAST_CONDITIONS_SECONDS = 0.5
+
+_Lane = asyncio.PriorityQueue[tuple[int, int, Sequence[Pod]]]
+"""Units that need the same extenders. They go one at a time, as extenders expect, by priority and then in order."""
 
 
 async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bool]) -> bool:
@@ -57,6 +62,8 @@ class _Term:
         self._paused = paused
         self._load = Load(WRITES_UNDER_WAY)
         self._advisers = Advisers(context)
+        self._lanes: dict[tuple[Extender, ...], _Lane] = {}
+        self._arrivals = itertools.count()
         self.conditions = Conditions(context)
         self.gang_status = GangStatus(context)
         self.binder = Binder(context, writes, self._load, self.conditions)
@@ -68,13 +75,15 @@ class _Term:
         if self._engine.cache.gangs.by_number:
             self.gang_status.pod_seen(pod)
 
+    async def _may_judge(self) -> None:
+        await self._load.room.wait()
+        while self._paused():
+            await asyncio.sleep(_PAUSED_POLL_SECONDS)
+
     async def cycle(self) -> None:
         changed = self._context.feed.changed
         while True:
-            await self._load.room.wait()
-            if self._paused():
-                await asyncio.sleep(_PAUSED_POLL_SECONDS)
-                continue
+            await self._may_judge()
             changed.clear()
             if self._turn():
                 await asyncio.sleep(0)
@@ -90,18 +99,26 @@ class _Term:
         while (began := time.monotonic()) < ends:
             if not (unit := self._engine.next_unit()):
                 return False
-            if lane := self._advisers.lane(unit):
-                self._judging.start(self._judge_with_advice(unit, lane))
+            if extenders := self._advisers.needed_by(unit):
+                self._lane(extenders).put_nowait((-unit[0].priority, next(self._arrivals), unit))
             else:
                 self._act(unit, self._engine.judge(unit), began)
         return True
 
-    async def _judge_with_advice(self, unit: Sequence[Pod], lane: asyncio.Lock) -> None:
-        async with lane:
-            await self._load.room.wait()
+    def _lane(self, extenders: tuple[Extender, ...]) -> _Lane:
+        if extenders not in self._lanes:
+            self._lanes[extenders] = _Lane()
+            self._judging.start(self._judge_with_advice(self._lanes[extenders]))
+        return self._lanes[extenders]
+
+    async def _judge_with_advice(self, lane: _Lane) -> None:
+        while True:
+            _, _, unit = await lane.get()
+            await self._may_judge()
             began = time.monotonic()
             self._act(*await self._advisers.judge(unit), began)
             self._context.feed.changed.set()
+            await asyncio.sleep(0)  # A pod that fits nowhere is judged without ever waiting.
 
     def _act(self, unit: Sequence[Pod], verdicts: Sequence[Verdict], began: float) -> None:
         self._engine.commit(unit, verdicts)

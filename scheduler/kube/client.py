@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 
 from scheduler.kube.credentials import Credentials, Login, load_credentials
-from scheduler.kube.errors import ApiError, CredentialsError, Fenced, KubeError, TransportError
+from scheduler.kube.errors import ApiError, CredentialsError, Fenced, KubeError, TransportError, Withdrawn
 from scheduler.kube.pacing import RateLimit
 from scheduler.kube.transport import NETWORK_ERRORS, FencedBody, Pool, keep_alive, no_answer
 from scheduler.model.resource import Resource
@@ -30,6 +30,7 @@ __all__ = [
     "RateLimit",
     "RequestObserver",
     "TransportError",
+    "Withdrawn",
     "load_credentials",
 ]
 
@@ -90,22 +91,23 @@ class Client:
         params: Mapping[str, str] | None = None,
         timeout: float = 10.0,
         retry_throttled: bool = True,
+        wanted: Callable[[], bool] | None = None,
     ) -> bytes:
         """Send `body` (bytes, or anything msgspec encodes) and return the answer's body.
 
         `timeout` applies to each attempt. A request is repeated only after a refusal that stored nothing: 429 with
-        Retry-After, or 401 when newer credentials exist.
+        Retry-After, or 401 when newer credentials exist. `wanted` is asked before each attempt, after all waiting.
         """
         target = f"{resource.path(namespace, name, subresource)}?timeout={int(timeout * 1000)}ms"
         if params:
             target += f"&{urlencode(params)}"
         encoded = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         label = f"{resource.plural}/{subresource}" if subresource else resource.plural
-        return await self._exchange(method, target, label, encoded, content_type, timeout, retry_throttled)
+        return await self._exchange(method, target, label, encoded, content_type, timeout, retry_throttled, wanted)
 
     async def get_path(self, path: str, *, timeout: float = 10.0) -> bytes:
         """GET a path that is not a resource, such as `/version`."""
-        return await self._exchange("GET", path, path, None, JSON, timeout, True)
+        return await self._exchange("GET", path, path, None, JSON, timeout, True, None)
 
     @asynccontextmanager
     async def watch(
@@ -142,6 +144,7 @@ class Client:
         content_type: str,
         timeout: float,
         retry_throttled: bool,
+        wanted: Callable[[], bool] | None,
     ) -> bytes:
         throttled_retries = _THROTTLED_RETRIES if retry_throttled else 0
         may_log_in_again = True
@@ -151,6 +154,8 @@ class Client:
             try:
                 async with self._slots:
                     login = await self.credentials.current()
+                    if wanted and not wanted():
+                        raise Withdrawn(f"{method} {label} was no longer needed")
                     return await self._attempt(login, method, target, label, body, content_type, timeout)
             except ApiError as refusal:
                 if refusal.status == 429 and refusal.retry_after is not None and throttled_retries:

@@ -24,6 +24,10 @@ class Fenced(KubeError):
     """The client's fence stopped a write before it was sent."""
 
 
+class Withdrawn(KubeError):
+    """The caller no longer wanted a request by the time its turn came, so it was not sent."""
+
+
 class Cause(msgspec.Struct, frozen=True):
     """One entry of a Status's `details.causes`."""
 

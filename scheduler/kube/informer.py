@@ -67,7 +67,7 @@ class Informer(Generic[T]):
         field_selector: str = "",
         observer: InformerObserver | None = None,
         page_size: int = PAGE_SIZE,
-        watch_seconds: int = 60,
+        watch_seconds: int = 30,
     ) -> None:
         self.resource = resource
         self.synced = asyncio.Event()
