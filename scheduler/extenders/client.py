@@ -75,17 +75,17 @@ class Extender:
         else:
             passed = {node.metadata.name for node in reply.nodes.items}
         reasons = reply.failednodes | reply.failedandunresolvablenodes
-        self._require_offered(verb, passed | reasons.keys(), nodes)
+        self._require_offered(verb, passed, nodes)
         failed = {name: reasons.get(name) or _NO_REASON for name in nodes if name not in passed}
-        return FilterResult(passed, failed, frozenset(reply.failedandunresolvablenodes.keys() - passed))
+        return FilterResult(passed, failed, frozenset(reply.failedandunresolvablenodes.keys() & failed.keys()))
 
     async def prioritize(self, pod_json: bytes, nodes: Mapping[str, bytes | None]) -> dict[str, int]:
-        """What to add to the nodes' total scores. A node that is left out gets nothing."""
+        """What to add to the nodes' total scores. One that is left out gets nothing, and unknown ones are ignored."""
         verb = self._config.prioritize_verb
         scores: dict[str, int] = {}
         for each in await self._call(verb, self._offer(pod_json, nodes), list[replies.HostPriority]):
-            scores[each.host] = scores.get(each.host, 0) + each.score * self._config.weight * _SCORE_SCALE
-        self._require_offered(verb, scores, nodes)
+            if each.host in nodes:
+                scores[each.host] = scores.get(each.host, 0) + each.score * self._config.weight * _SCORE_SCALE
         return scores
 
     async def preempt(self, pod_json: bytes, victims: Mapping[str, Victims]) -> dict[str, list[str]]:

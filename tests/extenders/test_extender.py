@@ -155,7 +155,6 @@ async def test_a_question_is_asked_again_after_a_dropped_connection():
         ("filter", {"NodeNames": ["z"]}, "'z', which was not offered"),
         ("filter", {"NodeNames": "a"}, "makes no sense"),
         ("filter", {"NodeNames": ["a"], "Error": "stale cache"}, "stale cache"),
-        ("prioritize", [{"Host": "z", "Score": 1}], "not offered"),
         ("prioritize", [{"Host": "a", "Score": 1.5}], "makes no sense"),
         ("prioritize", [{"Host": "a", "Score": 2**62}], "makes no sense"),
         ("preempt", {"NodeNameToMetaVictims": {"z": {"Pods": []}}}, "not offered"),
@@ -167,6 +166,14 @@ async def test_nonsense_replies_are_errors(verb, reply, cause):
     async with serving(reply, nodeCacheCapable=True) as (extender, _):
         with pytest.raises(ExtenderError, match=cause):
             await getattr(extender, verb)(POD_JSON, offer)
+
+
+async def test_unknown_nodes_among_failures_and_scores_are_ignored():
+    reply = {"NodeNames": ["a", "b"], "FailedNodes": {"y": "gone"}, "FailedAndUnresolvableNodes": {"c": "no", "z": "?"}}
+    async with serving(reply, nodeCacheCapable=True) as (extender, _):
+        assert await extender.filter(POD_JSON, NODES) == FilterResult({"a", "b"}, {"c": "no"}, frozenset("c"))
+    async with serving([{"Host": "z", "Score": 9}, {"Host": "a", "Score": 1}]) as (extender, _):
+        assert await extender.prioritize(POD_JSON, NODES) == {"a": 30}
 
 
 def test_managed_resources_narrow_the_pods_it_wants():
