@@ -59,6 +59,8 @@ def _might_fail_sooner(situation: Situation, hopeless: list[Finding]) -> Mask:
     """The hopeless nodes on which, with the victims gone, an earlier rule may fail than the bounds can tell."""
     needs_peers = any(not term.repels and not term.weight for term in situation.pod.affinity_terms)
     unsure, settled, doubtful = np.zeros((3, len(situation.nodes)), dtype=np.bool_)
+    for volume in situation.cluster.storage.volumes_of(situation.pod):
+        unsure |= situation.cluster.storage.having(volume)  # If a victim brought it, the pod will need a slot for it.
     for obstacle, finding in zip(situation.obstacles, hopeless, strict=True):
         # The victims may include the pod's peers, and lacking those is reported before any anti-affinity.
         loses_peers = needs_peers and finding.plugin == "InterPodAffinity"
