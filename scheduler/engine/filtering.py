@@ -18,6 +18,8 @@ class Screening:
     findings: list[Finding] = field(default_factory=list)
     refusal: str = ""
     """Why a PreFilter ruled out every node, if one did."""
+    with_nominees: int = 0
+    """How many of the findings, from the first on, were made with nominees counted as placed."""
 
     def reject(self, plugin: str, rejection: Rejection, among: Mask, *, reports_all: bool = False) -> None:
         nodes = rejection.nodes & among
@@ -44,6 +46,7 @@ class Filters:
         profile = self._profile.name if timed else ""
         if self._nominations.index.table.pods:
             self._pass(pod, self._with_nominees, screening, nodes if every_rule else None, profile)
+            screening.with_nominees = len(screening.findings)
             if not every_rule and not screening.passing.any():
                 return screening
             profile = ""
@@ -97,8 +100,11 @@ def _check(rejection: object, like: Mask) -> None:
         raise TypeError(f"filter must yield Rejection objects, not {type(rejection).__name__}")
     if not isinstance(rejection.reason, str) or not rejection.reason:
         raise TypeError(f"a rejection's reason must be some text, not {rejection.reason!r}")
-    for mask in (
-        (rejection.nodes,) if isinstance(rejection.resolvable, bool) else (rejection.nodes, rejection.resolvable)
-    ):
-        if not isinstance(mask, np.ndarray) or mask.dtype != np.bool_ or mask.shape != like.shape:
-            raise TypeError(f"a rejection needs a boolean array of {len(like)} entries, like cluster.nodes")
+    check_mask(rejection.nodes, like, of="a rejection")
+    if not isinstance(rejection.resolvable, bool):
+        check_mask(rejection.resolvable, like, of="a rejection")
+
+
+def check_mask(mask: object, like: Mask, *, of: str) -> None:
+    if not isinstance(mask, np.ndarray) or mask.dtype != np.bool_ or mask.shape != like.shape:
+        raise TypeError(f"{of} needs a boolean array of {len(like)} entries, like cluster.nodes")

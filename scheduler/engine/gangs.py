@@ -3,11 +3,13 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from scheduler.cache.cache import Cache
 from scheduler.cache.trial import Trial
 from scheduler.engine.cycle import Cycle, describe_dry_run
 from scheduler.engine.post_filter import Licence
-from scheduler.engine.verdicts import Advice, Placement, Plan, Unplaced, Verdict
+from scheduler.engine.verdicts import Advice, Placement, Plan, Shortfall, Unplaced, Verdict
 from scheduler.framework import STUCK_AFTER, Area, Candidate, Gang, Pod
 
 # The search gives up on further areas after this many cycles, plus a few for each member.
@@ -120,7 +122,8 @@ class GangSearch:
                     continue
                 layout.planned[pod.uid] = verdict
                 _clear_the_way(verdict.plan.chosen, trial)
-                verdict = Placement(pod, verdict.plan.chosen.node_name, {})
+                node_name = verdict.plan.chosen.node_name
+                verdict = Placement(pod, node_name, self._cycle.reserve(pod, self._cycle.cluster.row(node_name)))
             trial.place(pod, verdict.node_name, verdict.reserved)
             layout.seated.append(verdict)
         return standing
@@ -159,7 +162,7 @@ class GangSearch:
         for attachment in self._cache.attachments.detaching(self._cache.clock() - STUCK_AFTER):
             trial.detach(attachment)
         for seat in layout.seated:
-            trial.place(seat.pod, seat.node_name)
+            trial.place(seat.pod, seat.node_name, seat.reserved)
 
     def _fits(self, seat: Placement) -> bool:
         """Whether a staged member passes the filters with all the others in place."""
@@ -191,8 +194,11 @@ class GangSearch:
         return fewer
 
     def _refuse(self, best: _Layout | None) -> list[Verdict]:
-        gang = self._gang
+        gang, shortfall = self._gang, None
         if best and best.obstacle:
+            chosen = [each.plan.chosen for each in best.planned.values() if each.plan]
+            cleared = [pod for each in chosen for pod in (*each.awaited, *(victim.pod for victim in each.victims))]
+            shortfall = Shortfall(area=best.area, seated=best.seated, cleared=cleared, stopped=best.obstacle.pod)
             where = f" in {best.area.name}" if best.area.name else ""
             message = (
                 f"gang {gang.name} needs {gang.min_members} members, and {len(gang.placed) + len(best.seated)} "
@@ -200,7 +206,7 @@ class GangSearch:
             )
         else:
             message = f"gang {gang.name} needs {gang.min_members} members, and found no place for them."
-        return [self._unplaced(pod, message) for pod in self._members]
+        return [replace(self._unplaced(pod, message), shortfall=shortfall) for pod in self._members]
 
     def _unplaced(self, pod: Pod, message: str, *, plan: Plan | None = None, retry_at: float | None = None) -> Unplaced:
         gangs = self._cycle.profile.gangs
@@ -209,6 +215,13 @@ class GangSearch:
         return Unplaced(
             pod=pod, message=message, rejectors=rejectors, overtaken=overtaken, plan=plan, retry_at=retry_at
         )
+
+
+def any_of(areas: Sequence[Area]) -> Area | None:
+    """Where a spare member may go. There are several areas only while no member is in one."""
+    if len(areas) < 2:
+        return next(iter(areas), None)
+    return Area("domains", np.logical_or.reduce([area.nodes for area in areas]))
 
 
 def _clear_the_way(candidate: Candidate, trial: Trial) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from scheduler.framework import Candidate, Pod, Victim
+from scheduler.framework import Area, Candidate, Pod, Victim
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,18 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Shortfall:
+    """How far a gang that does not fit got at best."""
+
+    area: Area
+    seated: Sequence[Placement]
+    cleared: Sequence[Pod]
+    """The pods that would have to leave for those seats."""
+    stopped: Pod
+    """The next member, which found no seat."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Unplaced:
     pod: Pod
     message: str
@@ -40,6 +52,7 @@ class Unplaced:
     """The plugins whose events may help. A name that is no plugin's stands for any change."""
     retry_at: float | None = None
     plan: Plan | None = None
+    shortfall: Shortfall | None = None
 
     @property
     def nominated_node(self) -> str:
