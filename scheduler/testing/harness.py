@@ -3,22 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 
 from scheduler import framework
 from scheduler.assembly import build_profiles
 from scheduler.config import Config, load_config
-from scheduler.engine.engine import Engine
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import State
-from scheduler.engine.verdicts import Placement, Unplaced, Verdict
+from scheduler.engine.verdicts import Placement, Verdict
 from scheduler.framework import Plugin, Pod
 from scheduler.model.kinds import Known
+from scheduler.offline.rehearsal import Rehearsal
 from scheduler.testing.objects import decode
 
 T = TypeVar("T", bound=Plugin)
@@ -48,13 +46,9 @@ class Harness:
 
     def __init__(self, *plugins: Plugin, config: str = "", plugin_sources: Sequence[str] = (), seed: int = 0) -> None:
         loaded = _load(config)
-        self._now = _START
-        self._engine = Engine(
-            [_joined(profile, plugins) for profile in build_profiles(loaded, plugin_sources)],
-            clock=lambda: self._now,
-            random=Random(seed),
-            backoff=(loaded.scheduler.pod_initial_backoff_seconds, loaded.scheduler.pod_max_backoff_seconds),
-        )
+        profiles = [_joined(profile, plugins) for profile in build_profiles(loaded, plugin_sources)]
+        self._rehearsal = Rehearsal(profiles, loaded, now=_START, seed=seed)
+        self._engine = self._rehearsal.engine
         self.cluster = self._engine.cluster
         self.attempts: list[tuple[str, Outcome]] = []
         """Each attempt that `run` has made, with the pod's name."""
@@ -70,7 +64,7 @@ class Harness:
             self._engine.remove(decode(item))
 
     def advance(self, seconds: float) -> None:
-        self._now += seconds
+        self._rehearsal.now += seconds
 
     def verdict(self, pod: Pod) -> Outcome:
         """What an attempt would decide now. The pod need not have been added, and nothing changes."""
@@ -102,18 +96,14 @@ class Harness:
         Victims vanish at once, or with `victims_linger` stay terminating until they are removed.
         A pod whose attempt ended in an error waits for `advance`.
         """
-        engine, placed = self._engine, {}
-        while unit := self._next_unit():
-            verdicts = engine.judge(unit)
-            engine.commit(unit, verdicts)
-            self.attempts += [(verdict.pod.name, _outcome(verdict)) for verdict in verdicts]
+        placed = {}
+        for verdicts in self._rehearsal.run(victims_linger=victims_linger):
             for verdict in verdicts:
+                self.attempts.append((verdict.pod.name, _outcome(verdict)))
                 if isinstance(verdict, Placement):
                     placed[verdict.pod.name] = verdict.node_name
-                    # No PreBind makes a reservation real, so such a pod stays assumed and keeps it.
-                    if not verdict.reserved:
-                        engine.put(verdict.pod.on(verdict.node_name))
-            self._evict([verdict for verdict in verdicts if isinstance(verdict, Unplaced)], linger=victims_linger)
+                else:
+                    self.evicted += [victim.pod.name for victim in verdict.victims]
         return placed
 
     @property
@@ -121,25 +111,6 @@ class Harness:
         """The pods that wait for a node, each with its latest outcome. That is blank if it was never tried."""
         latest, entries = dict(self.attempts), self._engine.queue.entries.values()
         return {e.pod.name: latest.get(e.pod.name, Outcome()) for e in entries if e.state is not State.IN_FLIGHT}
-
-    def _next_unit(self) -> list[Pod]:
-        queue = self._engine.queue
-        while not (unit := self._engine.next_unit()):
-            if not any(entry.state is State.BACKOFF and not entry.errors for entry in queue.entries.values()):
-                break
-            self._now = queue.next_due() or self._now
-        return unit
-
-    def _evict(self, verdicts: Sequence[Unplaced], *, linger: bool) -> None:
-        victims = [victim.pod for verdict in verdicts for victim in verdict.victims]
-        for pod in victims:
-            self.evicted.append(pod.name)
-            if linger:
-                self.add(msgspec.structs.replace(pod, deleted=self._now + pod.grace_period))
-            else:
-                self.remove(pod)
-        if victims:
-            self._engine.evictions_over(verdicts)
 
 
 def _outcome(verdict: Verdict) -> Outcome:

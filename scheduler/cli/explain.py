@@ -1,0 +1,47 @@
+"""`berth explain`."""
+
+from typing import Annotated
+
+import typer
+
+from scheduler.cli.asking import ContextOption, Output, OutputOption, asking
+from scheduler.cli.options import ConfigOption, KubeconfigOption, PluginOption
+from scheduler.cli.terminal import print_warnings
+
+
+def explain(
+    pod: Annotated[str | None, typer.Argument(metavar="[POD]", help="With -f, which of the file's pods.")] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="[default: the context's]")
+    ] = None,
+    filename: Annotated[
+        str | None, typer.Option("--filename", "-f", metavar="FILE", help="A pod that is not created yet; - is stdin.")
+    ] = None,
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Ask about this node only.")] = None,
+    output: OutputOption = Output.TEXT,
+    config: ConfigOption = None,
+    plugin: PluginOption = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Say why a pod is Pending, and what would help.
+
+    Works for any scheduler's pod, only reads, and needs no running Berth. Exits 0 if the pod fits, 1 if not.
+    """
+    if not pod and not filename:
+        raise typer.BadParameter("name a pod, or give one with -f")
+
+    from scheduler.cli.explain_page import print_explanation
+    from scheduler.cli.page import print_json
+    from scheduler.cli.progress import progress_bar
+    from scheduler.offline import explain as offline
+
+    with asking(config=config, kubeconfig=kubeconfig, context=context, plugin=plugin) as setup, progress_bar() as bar:
+        bar("Reading the cluster", 0, None)
+        question = offline.Question(access=setup.access, name=pod, file=filename, namespace=namespace, node=node)
+        report = offline.explain(question, config=setup.config, profiles=setup.profiles, warn=print_warnings)
+    if output is Output.JSON:
+        print_json(report)
+    else:
+        print_explanation(report, only_node=node)
+    raise typer.Exit(0 if report.positive else 1)

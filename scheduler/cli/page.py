@@ -1,0 +1,81 @@
+"""Owns how a report reaches standard output: as Rich tables on a terminal, as plain columns in a pipe, or as JSON."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from scheduler.cli.terminal import print_lines, printable
+
+Row = Sequence[object]
+
+
+def print_json(report: msgspec.Struct) -> None:
+    # The standard library escapes everything outside ASCII, so the output cannot drive a terminal.
+    print(json.dumps(msgspec.to_builtins(report), indent=2))
+
+
+class Page:
+    """Whatever it is given is shown as text: never as markup, and with control characters escaped."""
+
+    def __init__(self) -> None:
+        self._console = Console(highlight=False) if sys.stdout.isatty() else None
+
+    @property
+    def on_terminal(self) -> bool:
+        return self._console is not None
+
+    def line(self, text: str, *, style: str = "") -> None:
+        if self._console:
+            self._console.print(Text(printable(text), style=style))
+        else:
+            print_lines([text])
+
+    def heading(self, text: str) -> None:
+        self.line("")
+        self.line(text, style="bold")
+
+    def pairs(self, rows: Sequence[tuple[str, str]]) -> None:
+        """Labels on the left. On a terminal, the text beside each wraps under itself."""
+        if not self._console:
+            self._columns(rows)
+        elif rows:
+            grid = Table.grid(padding=(0, 2))
+            grid.add_column(style="cyan", overflow="fold")
+            grid.add_column(overflow="fold")
+            for row in rows:
+                grid.add_row(*(Text(printable(cell)) for cell in row))
+            self._console.print(grid)
+
+    def table(self, header: Sequence[str], rows: Sequence[Row], *, numeric: Sequence[int] = ()) -> None:
+        """`numeric` holds the positions of the columns to align to the right."""
+        if not self._console:
+            self._columns([header, *rows])
+            return
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
+        for position, title in enumerate(header):
+            table.add_column(
+                Text(printable(title)), overflow="fold", justify="right" if position in numeric else "left"
+            )
+        for row in rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        self._console.print(table)
+
+    def _columns(self, rows: Sequence[Row]) -> None:
+        cells = [[printable(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        print_lines("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], limit: int) -> str:
+    more = f" +{len(names) - limit:,}" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

@@ -1,0 +1,21 @@
+"""Why a pod is Pending, as the engine itself sees it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from scheduler.config import Config, Problem
+from scheduler.engine.profile import Profile
+from scheduler.offline.explain.answer import answer
+from scheduler.offline.explain.report import Explanation
+from scheduler.offline.explain.scene import Question, read_scene
+
+__all__ = ["Explanation", "Question", "explain"]
+
+
+def explain(
+    question: Question, *, config: Config, profiles: Sequence[Profile], warn: Callable[[Sequence[Problem]], None]
+) -> Explanation:
+    """Raises `InputError` and `live.Unreadable`."""
+    scene = asyncio.run(read_scene(question, profiles))
+    warn(scene.warnings)
+    return answer(scene, config, only_node=question.node)

@@ -1,0 +1,105 @@
+"""Owns the verdict on each node: the scores of those that pass, and every failure of the rest, nearest miss first."""
+
+from functools import reduce
+
+import numpy as np
+
+from scheduler.engine.cycle import Cycle
+from scheduler.engine.filtering import Screening
+from scheduler.framework import Area, Cluster, Finding, Mask, Numbers, Pod, Rejection
+from scheduler.offline.explain.report import Cause, Failure, NodeResult
+
+_NOMINEES_NAMED = 3
+
+
+def judge_nodes(pod: Pod, cycle: Cycle, area: Area | None) -> list[NodeResult]:
+    """Raises PluginError."""
+    cluster = cycle.cluster
+    screening = cycle.filters.run(pod, cluster.nodes, every_rule=True)
+    if area and cycle.profile.gangs:
+        outside = Rejection(~area.nodes, f"node(s) were outside the gang's {area.name}", resolvable=False)
+        screening.reject(cycle.profile.gangs.name, outside, cluster.nodes)
+    return _scored(pod, screening.passing, cycle) + _misses(pod, screening, cluster)
+
+
+def group_by_cause(nodes: list[NodeResult]) -> list[Cause]:
+    names: dict[tuple[str, ...], list[str]] = {}
+    for node in nodes:
+        if node.failures:
+            names.setdefault(tuple(dict.fromkeys(each.reason for each in node.failures)), []).append(node.name)
+    return [Cause(list(reasons), members) for reasons, members in names.items()]
+
+
+def excess_of(finding: Finding) -> Numbers:
+    """By how much each node misses the rule."""
+    try:
+        return np.broadcast_to(np.asarray(finding.blockers().excess, dtype=np.float64), finding.nodes.shape)
+    except (ValueError, TypeError):
+        return np.ones(len(finding.nodes))
+
+
+def _scored(pod: Pod, passing: Mask, cycle: Cycle) -> list[NodeResult]:
+    rows = np.flatnonzero(passing)
+    if not len(rows):
+        return []
+    total, by_plugin = cycle.score(pod, rows)
+    columns = {name: np.broadcast_to(scores, len(rows)).tolist() for name, scores in by_plugin.items()}
+    results = [
+        NodeResult(
+            cycle.cluster.node(row).name,
+            score=_tidy(total[at]),
+            scores={name: _tidy(column[at]) for name, column in columns.items()},
+        )
+        for at, row in enumerate(rows.tolist())
+    ]
+    return sorted(results, key=lambda result: (-(result.score or 0), result.name))
+
+
+def _tidy(score: float) -> float:
+    return int(score) if score == int(score) else round(float(score), 2)
+
+
+def _misses(pod: Pod, screening: Screening, cluster: Cluster) -> list[NodeResult]:
+    failures: dict[int, dict[Failure, None]] = {}
+    distance, hard = np.zeros((2, len(cluster.nodes)))
+    for finding, only_for_nominees in _once_each(screening):
+        rows = np.flatnonzero(finding.nodes)
+        excess = excess_of(finding)[rows]
+        # Rules have different units, so each miss is measured against the widest one of its rule.
+        distance[rows] += excess / max(excess.max(initial=0), 1)
+        hard += finding.unresolvable
+        for row in rows.tolist():
+            detail = _detail(finding, row)
+            if only_for_nominees[row]:
+                detail += _nominees(pod, cluster, row)
+            failures.setdefault(row, {})[Failure(finding.plugin, finding.rejection.reason, detail)] = None
+    order = sorted(failures, key=lambda row: (len(failures[row]), distance[row], hard[row], cluster.node(row).name))
+    return [NodeResult(cluster.node(row).name, list(failures[row])) for row in order]
+
+
+def _once_each(screening: Screening) -> list[tuple[Finding, Mask]]:
+    """While pods are nominated, filters run with and without them. Each finding comes with where only they matter."""
+    first, second = screening.findings[: screening.with_nominees], screening.findings[screening.with_nominees :]
+    nowhere = np.zeros_like(screening.passing)
+
+    def failing(findings: list[Finding], rule: str) -> Mask:
+        return reduce(np.logical_or, (each.nodes for each in findings if each.rule == rule), nowhere)
+
+    return [
+        *((each, ~failing(second, each.rule)) for each in first),
+        *((each._replace(nodes=each.nodes & ~failing(first, each.rule)), nowhere) for each in second),
+    ]
+
+
+def _detail(finding: Finding, row: int) -> str:
+    rejection = finding.rejection
+    try:
+        return str(rejection.detail(row)) if rejection.detail else rejection.reason
+    except Exception as error:
+        return f'{rejection.reason} (the detail of "{finding.plugin}" failed: {type(error).__name__}: {error})'
+
+
+def _nominees(pod: Pod, cluster: Cluster, row: int) -> str:
+    nominees = cluster.nominees_on(cluster.node(row).name)
+    names = sorted(str(each) for each in nominees if each.priority >= pod.priority and each.uid != pod.uid)
+    return f", counting nominated {', '.join(names[:_NOMINEES_NAMED]) or 'pods'}"

@@ -1,0 +1,94 @@
+"""Owns the shape of an explanation. It is also the JSON output, so fields may be added but never changed."""
+
+from typing import Literal
+
+import msgspec
+
+Verdict = Literal["fits", "does-not-fit", "unknown", "bound", "ended"]
+
+
+class Record(msgspec.Struct, rename="camel"):
+    pass
+
+
+class Condition(Record):
+    reason: str
+    message: str
+
+
+class Failure(msgspec.Struct, frozen=True):
+    plugin: str
+    reason: str
+    detail: str
+
+
+class NodeResult(Record):
+    name: str
+    failures: list[Failure] = []
+    score: float | None = None
+    scores: dict[str, float] = {}
+
+
+class Cause(Record):
+    """The nodes that fail exactly these rules."""
+
+    reasons: list[str]
+    nodes: list[str]
+
+
+class Remedy(Record):
+    node: str
+    changes: list[str]
+
+
+class Victim(Record):
+    namespace: str
+    name: str
+    node: str
+    priority: int
+    rule: str
+
+
+class Preemption(Record):
+    node: str
+    victims: list[Victim]
+    awaited: list[str]
+    budget_violations: int
+    dry_run: bool
+
+
+class GangResult(Record):
+    name: str
+    min_members: int
+    placed: int
+    waiting: int
+    fit: int | None = None
+    """Counting those that are placed. None if there are too few to try."""
+    next: str | None = None
+    """The member that found no room, which `nodes` is then about."""
+
+
+class Explanation(Record, kw_only=True):
+    namespace: str
+    name: str
+    verdict: Verdict = "unknown"
+    message: str = ""
+    node: str | None = None
+    scheduler_name: str
+    profile: str
+    priority: int
+    requests: dict[str, str]
+    condition: Condition | None
+    waiting: list[str] = []
+    gang: GangResult | None = None
+    nodes: list[NodeResult] = []
+    causes: list[Cause] = []
+    weights: dict[str, int] = {}
+    remedies: list[Remedy] = []
+    preemption: Preemption | None = None
+    unchecked: list[str] = []
+    notes: list[str] = []
+
+    @property
+    def positive(self) -> bool:
+        return self.verdict in ("fits", "bound") or (self.verdict == "ended" and self.node is not None)

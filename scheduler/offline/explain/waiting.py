@@ -1,0 +1,51 @@
+"""Owns the likely causes of a wait that have nothing to do with room."""
+
+from collections.abc import Iterator
+
+from scheduler.config.errors import closest
+from scheduler.framework import Claim, Cluster, Pod
+from scheduler.model.storage import SELECTED_NODE
+from scheduler.offline.explain.scene import Scene
+from scheduler.offline.serving import held_back
+
+# A running scheduler has bound a pod, or said why not, well within this time.
+_PROMPT_SECONDS = 10.0
+
+
+def other_causes(scene: Scene, cluster: Cluster, *, fits: bool) -> list[str]:
+    if gate := held_back(scene.pod, scene.profile, cluster):
+        return [f"No scheduler will try it yet: {gate}."]
+    return list(_causes(scene, cluster, fits=fits)) if scene.exists else []
+
+
+def _causes(scene: Scene, cluster: Cluster, *, fits: bool) -> Iterator[str]:
+    pod = scene.pod
+    claims = (cluster.get(Claim, use.name, pod.namespace) for use in pod.claims)
+    provisioning = [c for c in claims if c and not c.bound and SELECTED_NODE in c.metadata.annotations]
+    for claim in provisioning:
+        node = claim.metadata.annotations[SELECTED_NODE]
+        yield f"Its claim {claim.name} is waiting for a volume to be provisioned for {node}."
+    if pod.nominated_node:
+        leaving = sorted(str(other) for other in cluster.pods_on(pod.nominated_node) if other.deleted is not None)
+        still = f"; still terminating there: {', '.join(leaving)}" if leaving else ""
+        yield f"It is nominated to {pod.nominated_node}{still}."
+    if provisioning or pod.nominated_node:
+        return
+    if pod.unscheduled is None:
+        yield _unanswered(scene, cluster.now() - pod.created)
+    elif fits and pod.unscheduled.reason == "SchedulerError":
+        yield "Its last attempt ended in an error; see the recorded condition."
+    elif fits:
+        yield (
+            f"{pod.scheduler_name} has not tried it again since room came free, or has rules that the profile "
+            f"{scene.profile.name} lacks: pass its configuration with --config."
+        )
+
+
+def _unanswered(scene: Scene, age: float) -> str:
+    name = scene.pod.scheduler_name
+    serving = {other.scheduler_name for other in scene.objects if isinstance(other, Pod) and other.node_name}
+    text = f'No scheduler has answered it: is one running for schedulerName "{name}"?'
+    if name not in serving and (meant := closest(name, sorted({*serving, scene.profile.name, "default-scheduler"}))):
+        text += f' Did you mean "{meant}"?' if meant != name else ""
+    return f"{text} It is only a few seconds old." if age < _PROMPT_SECONDS else text

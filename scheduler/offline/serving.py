@@ -1,0 +1,37 @@
+"""Owns which profile answers for a pod, whatever scheduler it names, and whether that profile would try it at all."""
+
+from collections.abc import Iterable, Sequence
+
+from scheduler.engine.observer import Observer, PluginError, Step
+from scheduler.engine.profile import Profile
+from scheduler.framework import Cluster, Pod
+from scheduler.model.groups import POD_GROUP_LABEL
+
+
+def profile_for(pod: Pod, profiles: Sequence[Profile]) -> Profile:
+    return next((profile for profile in profiles if profile.name == pod.scheduler_name), profiles[0])
+
+
+def held_back(pod: Pod, profile: Profile, cluster: Cluster) -> str | None:
+    """Why the pod is kept out of the queue, if it is."""
+    try:
+        with Step(Observer(), "PreEnqueue") as step:
+            for plugin in profile.pre_enqueue:
+                step.running(plugin)
+                if (reason := plugin.pre_enqueue(pod, cluster)) is not None:
+                    return str(reason)
+    except PluginError as error:
+        return str(error)
+    return None
+
+
+def gang_notes(pods: Iterable[Pod], profiles: Sequence[Profile]) -> list[str]:
+    """Judging a gang's pods one by one without a word would be a wrong answer."""
+    if any(POD_GROUP_LABEL in pod.labels and not profile_for(pod, profiles).gangs for pod in pods):
+        return [f"The label {POD_GROUP_LABEL} is ignored: pass a --config that enables Coscheduling."]
+    return []
+
+
+def is_node_bound(pod: Pod) -> bool:
+    """A DaemonSet's pod or a static one, which comes and goes with its node."""
+    return pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")

@@ -1,0 +1,37 @@
+"""Schedules manifests with the daemon's engine and no cluster."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from scheduler.config import Config, Problem
+from scheduler.engine.profile import Profile
+from scheduler.offline.manifests import expand
+from scheduler.offline.outside import extender_notes
+from scheduler.offline.simulate.playout import Playout, Progress
+from scheduler.offline.simulate.report import Simulation
+from scheduler.offline.simulate.sources import Sources, read_sources
+from scheduler.offline.simulate.what_if import WhatIf, apply_what_if
+
+__all__ = ["Simulation", "Sources", "WhatIf", "simulate"]
+
+
+def simulate(
+    sources: Sources,
+    what_if: WhatIf,
+    *,
+    config: Config,
+    profiles: Sequence[Profile],
+    warn: Callable[[Sequence[Problem]], None],
+    progress: Progress,
+) -> Simulation:
+    """Raises `InputError` and `live.Unreadable`."""
+    progress("Reading", 0, None)
+    reading, notes = asyncio.run(read_sources(sources, profiles))
+    progress("Expanding workloads", 0, None)
+    changed = apply_what_if(reading.manifests, what_if)
+    expansion = expand(changed.manifests)
+    warn(reading.warnings + expansion.warnings)
+    simulation = Playout(expansion.objects, config, profiles, previous_nodes=changed.previous_nodes).run(progress)
+    simulation.skipped = dict(sorted(reading.skipped.items()))
+    simulation.notes[:0] = [*notes, *changed.notes, *extender_notes(config)]
+    return simulation

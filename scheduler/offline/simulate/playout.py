@@ -1,0 +1,136 @@
+"""Owns one simulation: it runs the engine until it is idle, and stands in for the controllers that would react."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from scheduler.config import Config
+from scheduler.engine.profile import Profile
+from scheduler.engine.queue import State
+from scheduler.engine.verdicts import Placement, Unplaced
+from scheduler.framework import Claim, Pod, Volume, VolumeHold
+from scheduler.model.kinds import from_manifest
+from scheduler.model.storage import SELECTED_NODE, Attachment, ClaimRef
+from scheduler.offline.manifests import Manifest
+from scheduler.offline.rehearsal import Rehearsal
+from scheduler.offline.serving import gang_notes, held_back, is_node_bound, profile_for
+from scheduler.offline.simulate.report import Eviction, NodeResult, PodResult, Simulation, Usage
+from scheduler.plugins.volume_binding.claims import SelectedNode
+
+Progress = Callable[[str, int, int | None], None]
+"""Told the stage, how much of it is done, and out of how much if that is known."""
+
+_NO_NODES = (
+    "There are no nodes. Add a file of them (`kubectl get nodes -o yaml > nodes.yaml`, then -f nodes.yaml), "
+    "or pass --from-cluster."
+)
+
+
+class Playout:
+    def __init__(
+        self,
+        objects: Sequence[Manifest],
+        config: Config,
+        profiles: Sequence[Profile],
+        *,
+        previous_nodes: Mapping[tuple[str, str], str],
+    ) -> None:
+        self._profiles = profiles
+        self._rehearsal = Rehearsal(profiles, config, now=int(time.time()))
+        self._engine = self._rehearsal.engine
+        self._cluster = self._engine.cluster
+        self._results: dict[str, PodResult] = {}
+        self._victims: list[Eviction] = []
+        pending: list[Pod] = []
+        for item in filter(None, (from_manifest(manifest.body) for manifest in objects)):
+            if isinstance(item, Pod) and not item.node_name:
+                pending.append(item)
+            else:
+                self._engine.put(item)
+        self._notes = gang_notes(pending, profiles) + self._node_notes()
+        self._finish_detaching()
+        # On a new node, DaemonSets' pods get in before the others.
+        for pod in sorted(pending, key=lambda pod: (not is_node_bound(pod), pod.created or math.inf)):
+            self._enqueue(pod, previous_nodes.get((pod.namespace, pod.name)))
+
+    def _node_notes(self) -> list[str]:
+        if not self._cluster.node_count:
+            return [_NO_NODES]
+        lost = [pod for pod in self._engine.cache.pods.values() if not self._cluster.find_node(pod.node_name)]
+        first = lost and f"such as {lost[0]} on {lost[0].node_name}"
+        return [f"{len(lost)} pod(s) name a node that is not there and are left out, {first}."] if lost else []
+
+    def _enqueue(self, pod: Pod, previous_node: str | None) -> None:
+        self._results.setdefault(pod.uid, PodResult(pod.namespace, pod.name, previous_node=previous_node))
+        self._engine.put(replace(pod, scheduler_name=profile_for(pod, self._profiles).name))
+
+    def run(self, progress: Progress) -> Simulation:
+        tried: set[str] = set()
+        for verdicts in self._rehearsal.run():
+            for verdict in verdicts:
+                tried.add(verdict.pod.uid)
+                if isinstance(verdict, Placement):
+                    self._placed(verdict)
+                else:
+                    self._unplaced(verdict)
+            progress("Scheduling", len(tried), len(self._results))
+        for entry in self._engine.queue.entries.values():
+            if entry.state is State.GATED:
+                profile = self._engine.cycle_of(entry.pod).profile
+                self._results[entry.pod.uid].message = held_back(entry.pod, profile, self._cluster) or ""
+        return self._report()
+
+    def _placed(self, placement: Placement) -> None:
+        result = self._results[placement.pod.uid]
+        result.node, result.message = placement.node_name, ""
+        # A claim keeps its volume or its node even if the pod is evicted later.
+        for key, value in placement.reserved.items():
+            if isinstance(key, VolumeHold) and isinstance(value, ClaimRef):
+                if volume := self._cluster.get(Volume, key.volume):
+                    self._engine.put(replace(volume, spec=replace(volume.spec, claim_ref=value)))
+            elif isinstance(key, SelectedNode) and (claim := self._cluster.get(Claim, key.claim, key.namespace)):
+                annotations = claim.metadata.annotations | {SELECTED_NODE: placement.node_name}
+                self._engine.put(replace(claim, metadata=replace(claim.metadata, annotations=annotations)))
+
+    def _unplaced(self, verdict: Unplaced) -> None:
+        self._results[verdict.pod.uid].message = verdict.message
+        for pod, _ in verdict.victims:
+            replaced = pod.controller is not None and pod.controller.kind != "Node"
+            self._victims.append(
+                Eviction(pod.namespace, pod.name, pod.node_name, pod.priority, str(verdict.pod), replaced)
+            )
+            if result := self._results.get(pod.uid):
+                result.node, result.message = None, f"preempted by {verdict.pod}"
+            if replaced:
+                self._enqueue(replace(pod, node_name="", nominated_node="", started=None), pod.node_name)
+        if verdict.victims:
+            self._finish_detaching()
+
+    def _finish_detaching(self) -> None:
+        if unused := self._engine.cache.attachments.detaching(-math.inf):
+            for attachment in [each for each in self._cluster.all(Attachment) if each.uid in unused]:
+                self._engine.remove(attachment)
+
+    def _report(self) -> Simulation:
+        cluster = self._cluster
+        rows = sorted(cluster.nodes.nonzero()[0].tolist(), key=lambda row: cluster.node(row).name)
+        asked = {name for pod in self._engine.cache.pods.values() for name in pod.requests.amounts}
+        names = list(dict.fromkeys(["cpu", "memory", "pods", *sorted(asked)]))
+        columns = {name: (cluster.requested(name).tolist(), cluster.allocatable(name).tolist()) for name in names}
+        nodes = [
+            NodeResult(
+                name=cluster.node(row).name,
+                empty=all(map(is_node_bound, cluster.pods_on(cluster.node(row).name))),
+                resources={name: Usage(int(used[row]), int(room[row])) for name, (used, room) in columns.items()},
+            )
+            for row in rows
+        ]
+        totals = {
+            name: Usage(sum(int(used[row]) for row in rows), sum(int(room[row]) for row in rows))
+            for name, (used, room) in columns.items()
+        }
+        pods = sorted(self._results.values(), key=lambda result: (result.namespace, result.name))
+        fits = bool(nodes) and all(result.node for result in pods)
+        return Simulation(fits=fits, pods=pods, victims=self._victims, resources=totals, nodes=nodes, notes=self._notes)

@@ -1,0 +1,47 @@
+"""Owns where a simulation's objects come from: the live cluster first, and files applied over it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scheduler.engine.profile import Profile
+from scheduler.model import resource as kinds
+from scheduler.model.kinds import RESOURCES
+from scheduler.model.resource import Resource
+from scheduler.offline.live import DEFAULTING_INPUTS, Access, connect, permissions
+from scheduler.offline.manifests import Reading, read_manifests
+from scheduler.offline.outside import refresh_once
+
+_FOR_EXPANDING = (
+    *DEFAULTING_INPUTS,
+    Resource("Deployment", "apps/v1", "deployments"),
+    Resource("DaemonSet", "apps/v1", "daemonsets"),
+    Resource("Job", "batch/v1", "jobs"),
+    kinds.REPLICA_SETS,
+    kinds.STATEFUL_SETS,
+    kinds.REPLICATION_CONTROLLERS,
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sources:
+    files: Sequence[str] = ()
+    cluster: Access | None = None
+    namespace: str | None = None
+    """For the objects in files that name none."""
+
+
+async def read_sources(sources: Sources, profiles: Sequence[Profile]) -> tuple[Reading, list[str]]:
+    """Also gives the plugins their outside data. Returns notes on what could not be had."""
+    if sources.cluster is None:
+        reading = read_manifests(sources.files, namespace=sources.namespace or "default")
+        return reading, await refresh_once(profiles, None)
+    async with connect(sources.cluster) as live:
+        reading = read_manifests(sources.files, namespace=sources.namespace or live.namespace)
+        judged_on = [kinds.NODES, kinds.PODS, *(RESOURCES[kind] for profile in profiles for kind in profile.watches)]
+        reading.manifests[:0] = await live.manifests([*judged_on, *_FOR_EXPANDING])
+        live.require(judged_on)
+        if live.forbidden:
+            live.notes.append(
+                f"New pods may lack defaults or peers; missing permission: {permissions(live.forbidden)}."
+            )
+        return reading, live.notes + await refresh_once(profiles, live.client)
