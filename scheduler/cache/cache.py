@@ -190,6 +190,7 @@ class Cache:
         self.placed.table.mark_evicted(victim.uid, None)
         for budget in self.budgets.of(victim):
             self.charges.refund(budget, victim.uid)
+            self._notify(Event(Change.DISRUPTION_BUDGET, budget, budget))
 
     def drop_decisions(self) -> None:
         """Goes back to just what the API server has shown."""

@@ -28,6 +28,7 @@ class Change(Flag):
     WORKLOAD = auto()
     """A Service, ReplicationController, ReplicaSet or StatefulSet."""
     DISRUPTION_BUDGET = auto()
+    """A budget changed, or an eviction that it was charged for is off: then `old` is `new`."""
     POD_GROUP = auto()
     VOLUME = auto()
     CLAIM = auto()

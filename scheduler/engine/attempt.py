@@ -54,7 +54,7 @@ class FailedAttempt:
         table = self._cache.placed.table
         if not self._outranked.any():
             return read_only(self._outranked)
-        evictable = self._outranked & np.isinf(table.due)
+        evictable = self._outranked & np.isinf(table.due) & self._pod.may_preempt
         evictable[[table.slot_of[uid] for uid in self._spared if uid in table.slot_of]] = False
         return read_only(evictable)
 

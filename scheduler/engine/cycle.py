@@ -6,6 +6,7 @@ from random import Random
 import numpy as np
 
 from scheduler.cache.cache import Cache
+from scheduler.cache.trial import Trial
 from scheduler.engine.filtering import Filters, Screening
 from scheduler.engine.guard import Guard
 from scheduler.engine.observer import Observer, Step
@@ -13,12 +14,13 @@ from scheduler.engine.post_filter import Licence, PostFilters, Remedy
 from scheduler.engine.profile import Profile
 from scheduler.engine.scoring import Scores, score_nodes
 from scheduler.engine.verdicts import Advice, Placement, Plan, Unplaced, Verdict
-from scheduler.framework import Area, Indexes, Pod, Rejection, count_reasons, summarize
+from scheduler.framework import Area, Candidate, Indexes, Mask, Pod, Rejection, count_reasons, summarize
 from scheduler.framework.findings import first_failures
 
 _NOT_OFFERED = "node(s) became feasible after the extender was asked"
 # Each objection rules out a whole domain, so this many only come from a rule that goes node by node.
 _MAX_OBJECTIONS = 64
+_GUARD = "nominated pods"
 
 
 class Cycle:
@@ -46,7 +48,7 @@ class Cycle:
         row = self._choose(pod, screening, advice)
         if row is None:
             return self._refuse(pod, screening, licence, advice)
-        return Placement(pod, self.cluster.node(row).name, self._reserve(pod, row))
+        return Placement(pod, self.cluster.node(row).name, self.reserve(pod, row))
 
     def _screen(self, pod: Pod, advice: Advice | None, area: Area | None) -> Screening:
         nodes = self.cluster.nodes
@@ -77,11 +79,9 @@ class Cycle:
                 return row
             if (objection := self._guard.objection(pod, self.cluster.node(row).name)) is None:
                 return row
-            screening.reject("nominated pods", objection, screening.passing)
+            screening.reject(_GUARD, objection, screening.passing)
         assert objection
-        screening.reject(
-            "nominated pods", Rejection(screening.passing, objection.reason, resolvable=False), screening.passing
-        )
+        screening.reject(_GUARD, Rejection(screening.passing, objection.reason, resolvable=False), screening.passing)
         return None
 
     def _best(self, pod: Pod, screening: Screening, advice: Advice | None) -> int | None:
@@ -96,7 +96,7 @@ class Cycle:
             rows = rows[total == total.max()]
         return int(rows[self._random.randrange(len(rows))]) if len(rows) else None
 
-    def _reserve(self, pod: Pod, row: int) -> Mapping[Hashable, object]:
+    def reserve(self, pod: Pod, row: int) -> Mapping[Hashable, object]:
         reserved: dict[Hashable, object] = {}
         with Step(self._observer, "Reserve", self.profile.name) as step:
             for plugin in self.profile.reserve:
@@ -115,7 +115,7 @@ class Cycle:
             resolvable = self.cluster.nodes
             for finding in findings:
                 resolvable = resolvable & ~finding.unresolvable
-            remedy = self._post_filters.run(pod, resolvable, licence, advice)
+            remedy = self._remedy(pod, resolvable, licence, advice)
         if remedy.plan and remedy.plan.dry_run:
             message += f" {describe_dry_run(remedy.plan)}"
         elif remedy.reasons and not remedy.plan:
@@ -128,6 +128,25 @@ class Cycle:
             retry_at=remedy.retry_at,
             plan=remedy.plan,
         )
+
+    def _remedy(self, pod: Pod, resolvable: Mask, licence: Licence, advice: Advice | None) -> Remedy:
+        """Evicts nobody for a node that a waiting preemptor would then keep the pod off."""
+        rejectors: set[str] = set()
+        for _ in range(_MAX_OBJECTIONS):
+            remedy = self._post_filters.run(pod, resolvable, licence, advice)
+            remedy.rejectors |= rejectors
+            if not remedy.plan or (objection := self._objection_to(pod, remedy.plan.chosen)) is None:
+                return remedy
+            resolvable, rejectors = resolvable & ~objection.nodes, remedy.rejectors | {_GUARD}
+        return Remedy(rejectors=rejectors)
+
+    def _objection_to(self, pod: Pod, candidate: Candidate) -> Rejection | None:
+        if not self._cache.nominations.guarded:
+            return None
+        with Trial(self._cache) as trial:
+            for gone in (*candidate.awaited, *(victim.pod for victim in candidate.victims)):
+                trial.remove(gone)
+            return self._guard.objection(pod, candidate.node_name)
 
 
 def describe_dry_run(plan: Plan) -> str:

@@ -13,7 +13,8 @@ from scheduler.cache.cache import Cache, Clock
 from scheduler.cache.containers import MultiMap
 from scheduler.cache.trial import Trial
 from scheduler.engine.cycle import Cycle
-from scheduler.engine.gangs import GangSearch
+from scheduler.engine.filtering import check_mask
+from scheduler.engine.gangs import GangSearch, any_of
 from scheduler.engine.guard import Guard
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.parking import AnyChange, Parking
@@ -155,9 +156,11 @@ class Engine:
         with Step(self._observer, "Gang") as step:
             step.running(plugin)
             areas = list(gang.areas(unit))
+            for area in areas:
+                check_mask(area.nodes, self.cluster.nodes, of="an area")
         licence = replace(licence, spared={*licence.spared, *(member.uid for member in gang.placed)})
         if len(gang.placed) >= gang.min_members:
-            return [cycle.judge(first, licence=licence, advice=advice.get(first.uid), area=next(iter(areas), None))]
+            return [cycle.judge(first, licence=licence, advice=advice.get(first.uid), area=any_of(areas))]
         return GangSearch(self.cache, cycle, gang, unit, areas=areas, licence=licence, advice=advice).run()
 
     def _licence(self, unit: Sequence[Pod]) -> Licence:
@@ -212,7 +215,7 @@ class Engine:
         alike: Hashable = pod.uid
         if not alone:
             alike = self.gang_key(pod)
-        elif not verdict.plan and all(plugin.judges_by_shape for plugin in rejectors):
+        elif not verdict.plan and not entry.rounds and all(plugin.judges_by_shape for plugin in rejectors):
             alike = pod.shape
         times = [*self._spared.values(), *([verdict.retry_at] if verdict.retry_at else [])]
         self.queue.park(entry, rejectors, alike=alike, precise=alone, until=min(times, default=None))
@@ -254,6 +257,8 @@ class Engine:
         if refused:
             self._spared[refused.uid] = self.cache.clock() + _SPARED_SECONDS
         kept = {victim.uid for victim in remaining}
+        if kept:
+            self._release_those_awaiting(kept)
         plugins = {v.plan.plugin for v in verdicts if v.plan and any(each.pod.uid not in kept for each in v.victims)}
         for pod in self.current([verdict.pod for verdict in verdicts]):
             entry = self.queue.entries[pod.uid]
@@ -262,6 +267,12 @@ class Engine:
                 self.queue.retry(entry, error=True)
             else:
                 entry.ready_at = 0
+                self.queue.release(entry, "ForceActivate")
+
+    def _release_those_awaiting(self, staying: set[str]) -> None:
+        for uid, nomination in self.cache.nominations.by_uid.items():
+            entry = self.queue.entries.get(uid)
+            if entry and entry.state is State.UNSCHEDULABLE and any(pod.uid in staying for pod in nomination.awaited):
                 self.queue.release(entry, "ForceActivate")
 
     def gang_key(self, pod: Pod) -> tuple[str, str, str] | None:
@@ -279,7 +290,12 @@ class Engine:
             return None
         with Step(self._observer, "Gang") as step:
             step.running(plugin)
-            return plugin.gang(pod, self.cluster) if plugin.gang_name(pod) else None
+            if not plugin.gang_name(pod):
+                return None
+            gang = plugin.gang(pod, self.cluster)
+            if not isinstance(gang, Refusal) and not (isinstance(gang, Gang) and isinstance(gang.min_members, int)):
+                raise TypeError("gang must return a Refusal, or a Gang whose min_members is a whole number")
+            return gang
 
     def _gang_or_none(self, pod: Pod) -> Gang | None:
         try:

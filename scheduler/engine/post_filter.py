@@ -104,7 +104,7 @@ class PostFilters:
             raise TypeError(f"post_filter must return a Proposal, not {type(proposal).__name__}")
         self._observer.preemption_searched(plugin.name, perf_counter() - began, exhausted=proposal.exhausted)
         proposed = proposal.candidates if vetted is None else list(self._as_vetted(proposal.candidates, vetted))
-        sound = (each for each in proposed if self._is_sound(each, attempt, evictable, leaving))
+        sound = (_each_victim_once(each) for each in proposed if self._is_sound(each, attempt, evictable, leaving))
         if candidates := list(islice(sound, attempt.wanted)):
             chosen = candidates[0]
             far = any(each.node_name != chosen.node_name for each in chosen.awaited)
@@ -144,3 +144,7 @@ class PostFilters:
             for pod in (*victims, *candidate.awaited):
                 trial.remove(pod)
             return bool(attempt.passing(node).any())
+
+
+def _each_victim_once(candidate: Candidate) -> Candidate:
+    return replace(candidate, victims=list({victim.pod.uid: victim for victim in candidate.victims}.values()))

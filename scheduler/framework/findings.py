@@ -1,12 +1,16 @@
 """Rejections as Berth collected them, and kube-scheduler's way of summing them up."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.cache.columns import Mask
+from scheduler.cache.columns import Indexes, Mask, Numbers
+from scheduler.cache.pod_table import PodSet
 from scheduler.framework.results import Blockers, Rejection
 
 
@@ -27,13 +31,35 @@ class Finding(NamedTuple):
         return self.nodes & np.logical_not(self.rejection.resolvable)
 
     def blockers(self) -> Blockers:
-        try:
+        """Checked, so that a fault in them names their plugin and not the one that uses them."""
+        with self._blamed():
             blockers = self.rejection.blockers()
-            if not isinstance(blockers, Blockers):
-                raise TypeError(f"expected Blockers, got {type(blockers).__name__}")
+            if not isinstance(blockers, Blockers) or not isinstance(blockers.pods, PodSet | None):
+                raise TypeError("expected Blockers, whose pods are a PodSet or None")
+            size, domains = len(self.nodes), blockers.domains
+            _check_numbers("excess", blockers.excess, size)
+            _check_numbers("exact", blockers.exact, size)
+            if domains is not None and (domains.shape != (size,) or domains.dtype.kind != "i" or domains.min() < 0):
+                raise TypeError(f"domains must be {size} whole numbers, from 0 up")
+        return replace(blockers, weights=blockers.weights and partial(self._weights, blockers.weights))
+
+    def _weights(self, weigh: Callable[[Indexes], Numbers], slots: Indexes) -> Numbers:
+        with self._blamed():
+            return _check_numbers("weights", weigh(slots), len(slots))
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             raise ValueError(f'the blockers of "{self.plugin}" failed: {error}') from error
-        return blockers
+
+
+def _check_numbers(name: str, values: Numbers | int, size: int) -> Numbers:
+    numbers = np.asarray(values, dtype=np.float64)
+    if numbers.shape not in ((), (size,)) or not np.isfinite(numbers).all():
+        raise TypeError(f"{name} must be one finite number, or {size} of them")
+    return numbers if numbers.shape else np.full(size, numbers)
 
 
 def first_failures(findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -38,7 +38,7 @@ class Attempt(Protocol):
 
     @property
     def evictable(self) -> Mask:
-        """By slot of `cluster.placed`: the pods that may be victims. They have a lower priority than the pod."""
+        """By slot of `cluster.placed`: the possible victims. They have a lower priority, and the pod may preempt."""
 
     @property
     def leaving(self) -> Mask:

@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -41,6 +42,7 @@ class Coscheduling(GangPlugin, QueueSortPlugin):
         | Change.POD_PLACED
         | Change.POD_LEFT
         | Change.POD_CHANGED
+        | Change.NODE_REMOVED
         | Change.NODE_LABELS
         | Change.NODE_ALLOCATABLE
     )
@@ -104,8 +106,9 @@ def _areas(key: str, placed: list[Pod], cluster: Cluster, members: Sequence[Pod]
     topology = cluster.topology(key)
     domains = topology.domains
     anchors = placed or [member.on(node) for member in members if (node := cluster.nominated_node(member))]
-    taken = [int(domains[cluster.row(pod.node_name)]) for pod in anchors]
-    home = max((domain for domain in taken if domain), key=taken.count, default=0)
+    # Sorted, so that a gang that is already split evenly keeps to one of its domains.
+    taken = Counter(int(domains[cluster.row(name)]) for name in sorted(pod.node_name for pod in anchors))
+    home = max(filter(None, taken), key=taken.__getitem__, default=0)
 
     need: dict[str, float] = {}
     for member in members:

@@ -67,7 +67,7 @@ class _Preemption(PostFilterPlugin):
         old, new = event.old, event.new
         if not self.args.respect_disruption_budgets or not isinstance(old, DisruptionBudget):
             return False
-        if not isinstance(new, DisruptionBudget) or old.spec != new.spec:
+        if not isinstance(new, DisruptionBudget) or old is new or old.spec != new.spec:
             return True
         return new.status.disruptions_allowed > old.status.disruptions_allowed
 

@@ -24,7 +24,12 @@ def estimate_costs(situation: Situation, nodes: Mask, slack: list[Numbers]) -> E
     slots = slots[situation.evictable.take(slots)]
     rows, ranks = placed.row.take(slots), placed.rank.take(slots)
     budget_numbers, budgets = placed.budget_column(blanket=situation.strict)
-    violating = _beyond(situation, budget_numbers.take(slots), budgets, rows, ranks)
+    charged = budget_numbers.take(slots)
+    for number, budget in budgets.items():
+        if disrupted := budget.status.disrupted_pods:
+            covered = np.flatnonzero(charged == number).tolist()
+            charged[[at for at in covered if placed.pod(int(slots[at])).name in disrupted]] = 0
+    violating = _beyond(situation, charged, budgets, rows, ranks)
     gang_numbers, gangs = placed.gang_column()
     breaking = _beyond(situation, gang_numbers.take(slots), gangs, rows, -ranks)
 

@@ -21,9 +21,7 @@ class Obstacle:
         self._domain_count = int(self.domains.max()) + 1
         self.slots = placed.slots_on(self.reach(self.nodes)) if blockers.pods is None else blockers.pods.slots()
         self.rows = placed.row.take(self.slots)
-        self.weights: Numbers = (
-            np.asarray(blockers.weights(self.slots), dtype=np.float64) if blockers.weights else np.ones(len(self.slots))
-        )
+        self.weights: Numbers = blockers.weights(self.slots) if blockers.weights else np.ones(len(self.slots))
 
     def reach(self, nodes: Mask) -> Mask:
         """The nodes that share a domain with one of these."""
