@@ -1,6 +1,7 @@
 """Compares Berth with the real kube-scheduler on random clusters. This is `make parity`."""
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -20,7 +21,8 @@ _MIN_REJECTIONS = 200
 
 async def compare(*, count, seed):
     dump_to = Path(tempfile.mkdtemp(prefix="berth-parity-"))
-    async with ControlPlane() as plane, plane.admin() as admin, both_schedulers(plane, admin, PROFILES) as pair:
+    plane = ControlPlane(apiserver_args=["--enable-priority-and-fairness=false"])
+    async with plane, plane.admin() as admin, both_schedulers(plane, admin, PROFILES) as pair:
         print(f"kube-scheduler {plane.version}, seed {seed}")
         tally = await Comparison(pair, seed=seed, dump_to=dump_to, say=partial(print, flush=True)).run(count)
     if not tally.unlisted:
@@ -33,6 +35,8 @@ def main():
     parser.add_argument("--count", type=int, default=20_000, help="how many verdicts (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=1, help="default: %(default)s")
     options = parser.parse_args()
+    # One request is under way at a time, so the control plane's spare threads and eager collector only cost CPU.
+    os.environ.update(GOMAXPROCS="1", GOGC="400")
     began = time.monotonic()
     tally = uvloop.run(compare(count=options.count, seed=options.seed))
     print(f"\n{report.render(tally)}\n{time.monotonic() - began:.0f} s")

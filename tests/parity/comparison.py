@@ -12,7 +12,7 @@ from tests.parity.intended import CAUSES
 from tests.parity.outcome import differences
 from tests.parity.world import World
 
-VERDICTS_PER_CLUSTER = 400
+VERDICTS_PER_CLUSTER = 500
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Comparison:
                 await world.carry_out(await self._compare(world.offer(), number))
                 if until(self.tally):
                     return self.tally
-                if dice.chance(0.6):
+                if dice.chance(0.45):
                     await world.change()
                     self.tally.changes += 1
             await world.clear()

@@ -90,7 +90,7 @@ class Oracle:
             totals = {node: int(score) for name, node, score in _TOTAL.findall(log) if name == own}
             scores = {(plugin, node): int(n) for name, plugin, node, n in _SCORE.findall(log) if name == own and int(n)}
             return Outcome(feasible=frozenset(totals or chosen), totals=totals, scores=scores)
-        victims = {_pod_of(each) for each in writes if b"PreemptionByScheduler" in each.body}
+        victims = {_pod_of(each) for each in writes if each.method == "DELETE"}
         message = status["conditions"][0]["message"]
         # A patch leaves out what stays the same.
         nominated = status.get("nominatedNodeName", pod["status"].get("nominatedNodeName"))

@@ -35,7 +35,8 @@ def differences(theirs, ours):
     lines = []
     for name in (each.name for each in fields(Outcome)):
         left, right = getattr(theirs, name), getattr(ours, name)
-        if left == right:
+        # Scores are relative, so they say nothing once the nodes differ.
+        if left == right or (isinstance(left, dict) and theirs.feasible != ours.feasible):
             continue
         if isinstance(left, dict):
             keys = sorted(key for key in left.keys() | right.keys() if left.get(key) != right.get(key))

@@ -37,6 +37,11 @@ def _host_ports(pod):
     return [port["hostPort"] for each in _containers(pod) for port in each.get("ports", ()) if "hostPort" in port]
 
 
+def _names_its_nodes(pod):
+    required = pod["spec"]["affinity"].get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    return bool(required) and all("matchFields" in term for term in required["nodeSelectorTerms"])
+
+
 class World:
     def __init__(self, pair, dice):
         self._pair, self._store, self._dice = pair, pair.store, dice
@@ -84,7 +89,7 @@ class World:
     def _pod(self, claims, strictness):
         names = defaultdict(list)
         for claim in claims:
-            if claim["kind"] == CLAIM:
+            if claim["kind"] == CLAIM and "ownerReferences" not in claim["metadata"]:
                 names[claim["metadata"]["namespace"]].append(name_of(claim))
         options = {"node_names": self._node_names, "claims": names, "strictness": strictness}
         pod = random_pods.pod(self._dice, self._name("pod"), **options)
@@ -139,13 +144,14 @@ class World:
             pod["spec"].setdefault("volumes", []).append({"name": "scratch", **source})
             ephemeral = {"scratch": claim} if dice.chance(0.9) else {}
         nominated = dice.chance(0.04) and pod["spec"].get("priorityClassName") != random_pods.NEVER_PREEMPTS
-        self._latest = Offer(pod, dice.choice(self._node_names) if nominated else "", ephemeral)
+        node = dice.choice(self._node_names) if nominated else ""
+        self._latest = Offer(pod, "" if _names_its_nodes(pod) else node, ephemeral)
         return self._latest
 
     async def carry_out(self, answers):
         """Now and then does what kube-scheduler wanted. Ties are broken here, so that a seed always gives one run."""
         dice, store, outcome = self._dice, self._store, answers.theirs
-        if outcome.kind == "refused" or not dice.chance(0.25):
+        if outcome.kind == "refused" or not dice.chance(0.2):
             await self._pair.withdraw(answers)
             return
         for victim in sorted(outcome.victims):
