@@ -1,7 +1,6 @@
 """Wires the daemon together, and owns its signals and long-lived tasks."""
 
 import asyncio
-import gc
 import signal
 import socket
 import time
@@ -20,6 +19,7 @@ from scheduler.daemon.endpoints import CannotListen, serving
 from scheduler.daemon.feed import Feed
 from scheduler.daemon.kubelet_rejections import KubeletRejections
 from scheduler.daemon.leadership import Leadership
+from scheduler.daemon.memory import manage_memory
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.permissions import BINDING, PermissionCheck, needed_permissions
 from scheduler.daemon.refresher import Refresher
@@ -39,7 +39,6 @@ NEWEST_TESTED = (1, 34)
 # Writing the last Events must not hold a standby up for long.
 _LAST_EVENTS_SECONDS = {True: 0.5, False: 5.0}
 _STOPPING_SECONDS = 10.0
-_FIRST_LIST_SECONDS = 60.0
 
 
 async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profile]) -> int:
@@ -141,9 +140,8 @@ class _Daemon:
     async def run(self) -> None:
         context = self._context
         self._catch_signals()
-        # The first lists make many objects that live on, so searching them for cycles is wasted time.
-        gc.disable()
         async with background() as tasks:
+            tasks.start(manage_memory(context.feed.synced))
             await self._leadership.try_at_once()
             for work in (context.feed, self._permissions, self._refresher, context.recorder):
                 tasks.start(work.run())
@@ -151,7 +149,6 @@ class _Daemon:
                 tasks.start(KubeletRejections(self._reader, name, context.metrics, leading=self._leadership.held).run())
             tasks.start(watch_the_loop(context.metrics))
             tasks.start(self._check_version())
-            tasks.start(self._resume_collecting())
             leading = tasks.start(self._leadership.run(warm=self._warm, term=self._term))
             await self._stop.wait()
             log.info("stopping")
@@ -160,13 +157,6 @@ class _Daemon:
             else:
                 leading.cancel()
                 await self._leadership.resign()
-
-    async def _resume_collecting(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._context.feed.synced(), _FIRST_LIST_SECONDS)
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
-        gc.enable()
 
     async def _warm(self) -> None:
         await self._context.feed.synced()
