@@ -1,0 +1,56 @@
+"""Plugins that the daemon tests load. Each acts only on pods with its annotation."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from scheduler.framework import BindError, NodeFilter, PreBindPlugin, RefreshPlugin
+from scheduler.model.resource import Resource
+
+CONFIG_MAPS = Resource("ConfigMap", "v1", "configmaps")
+
+
+class Faulty(NodeFilter, PreBindPlugin):
+    def check(self, pod, node):
+        if pod.annotations.get("raise") == "filter":
+            raise RuntimeError("broken filter \udc80")
+        while (flag := pod.annotations.get("block-while")) and Path(flag).exists():
+            time.sleep(0.05)
+
+    async def pre_bind(self, binding):
+        match binding.pod.annotations.get("raise"):
+            case "pre-bind":
+                raise RuntimeError("broken step")
+            case "refusal":
+                raise BindError("not today")
+            case "cancellation":
+                raise asyncio.CancelledError
+            case "nothing, ever":
+                with suppress(asyncio.CancelledError):
+                    await asyncio.Event().wait()
+
+
+class Approval(PreBindPlugin):
+    """Asks for approval in an annotation, and holds the pod back until its node has the label `approved`."""
+
+    async def pre_bind(self, binding):
+        if "needs-approval" in binding.pod.annotations:
+            await binding.api.patch(binding.pod, {"metadata": {"annotations": {"asked-for": binding.node_name}}})
+            await binding.api.wait_until(
+                lambda: "approved" in binding.cluster.find_node(binding.node_name).labels, timeout=600
+            )
+
+
+class OpenNodes(NodeFilter, RefreshPlugin):
+    """Allows the nodes that the ConfigMap `open-nodes` lists."""
+
+    refresh_seconds = 0.2
+    open = frozenset()
+
+    async def refresh(self, api):
+        old, self.open = self.open, frozenset((await api.get(CONFIG_MAPS, "open-nodes", "default"))["data"])
+        return old != self.open
+
+    def check(self, pod, node):
+        return "node(s) were closed" if "needs-open" in pod.annotations and node.name not in self.open else None
