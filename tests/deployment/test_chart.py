@@ -176,3 +176,12 @@ async def test_the_chart_passes_lint_and_has_the_packages_version():
 
 async def test_the_plain_manifests_are_the_charts():
     assert Manifests(GENERATED.read_text()) == await render(), "run `make deploy`"
+
+
+async def test_the_manuals_values_give_a_valid_configuration(tmp_path):
+    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.DOTALL)
+    assert examples
+    for example in examples:
+        (path := tmp_path / "rendered.yaml").write_text(await template(**yaml.safe_load(example)))
+        config = load_config(path)
+        assert not [*config.warnings, *assemble(config, ()).warnings]

@@ -8,6 +8,8 @@ import shutil
 import signal
 import sys
 
+import pytest
+
 from scheduler.sandbox import manifests as make
 from scheduler.sandbox.process import Process
 from tests.deployment.chart import ROOT, render, run
@@ -45,6 +47,7 @@ async def build(root):
     return [inside(word) for word in json.loads(dict(INSTRUCTIONS)["ENTRYPOINT"])], environment
 
 
+@pytest.mark.timeout(600)  # It downloads and compiles every dependency.
 async def test_the_installed_entry_point_schedules_and_writes_no_file(plane, admin, tmp_path, monkeypatch):
     entry_point, environment = await build(image := tmp_path / "image")
     installed = await run(image / "opt/berth/bin/pip", "freeze", "--exclude=berth-scheduler")

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from functools import partial
 
 import pytest
 import yaml
@@ -101,13 +102,16 @@ async def test_every_feature_works_with_the_charts_permissions(plane, admin, ber
 
     await binds_and_runs_the_mounted_plugin(admin)
     await binds_delayed_volumes(plane, admin)
+    evictions = partial(metric, leader, "berth_api_requests_total", resource="pods/eviction", code="201")
     await preempts(admin, "berth")
+    assert await evictions() == 0
     await preempts(admin, "careful")
+    assert (so_far := await evictions()) > 0
     await preempts_across_nodes(admin)
+    assert await evictions() > so_far
     await places_a_gang(admin)
     await taints_a_node(admin)
     await renews_the_lease_with_priority(admin)
-    assert await metric(leader, "berth_api_requests_total", resource="pods/eviction", code="201") == 2
     for replica in leader, standby:
         assert await metric(replica, "berth_api_requests_total", code="403") == 0
         assert await metric(replica, "berth_taint_controller_restarts_total") == 0
