@@ -179,12 +179,15 @@ class Engine:
     def commit(self, unit: Sequence[Pod], verdicts: Sequence[Verdict]) -> None:
         """Call it straight after `judge`. With victims, the whole unit stays in flight until `evictions_over`."""
         evicting = False
+        held = {pod.uid: node for pod in unit if (node := self.cache.nominated_node(pod.uid))} if len(unit) > 1 else {}
         for verdict in verdicts:
             if isinstance(verdict, Placement):
                 self.cache.assume(verdict.pod, verdict.node_name, verdict.reserved)
             elif not verdict.error and not verdict.overtaken:
                 self._nominate(verdict)
                 evicting |= bool(verdict.victims)
+        # Room that one member has just given up stood in the others' way, and no event wakes a pod in flight.
+        freed = any(self.cache.nominated_node(uid) != node for uid, node in held.items())
         by_uid = {verdict.pod.uid: verdict for verdict in verdicts}
         for pod in unit:
             entry, outcome = self.queue.entries[pod.uid], by_uid.get(pod.uid)
@@ -192,7 +195,7 @@ class Engine:
                 self.queue.release(entry, "GangPlaced")
             elif evicting or isinstance(outcome, Placement):
                 self.queue.settled(entry)
-            elif outcome.error or outcome.overtaken:
+            elif outcome.error or outcome.overtaken or freed:
                 self.queue.retry(entry, error=outcome.error)
             else:
                 self._park(entry, outcome, alone=len(unit) == 1)

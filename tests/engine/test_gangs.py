@@ -8,6 +8,7 @@ from tests.support.scenes import (
     app_pod,
     avoiding,
     budget,
+    changed,
     engine_of,
     find,
     gang,
@@ -213,6 +214,14 @@ def test_a_gang_that_loses_a_member_while_it_waits_gives_its_room_back():
     assert harness.run(victims_linger=True) == {}
     harness.remove(member("g", 0))
     assert (harness.run(), nominations(harness)) == ({"small": "n1"}, [])
+
+
+def test_a_member_takes_the_room_that_another_has_just_given_up():
+    harness = cluster(*fillers("n0", cpu=2), *gang("g", 2, cpu=2, priority=9), nodes=1)
+    assert harness.run(victims_linger=True) == {}
+    harness.add(member("g", 2, node="elsewhere"), member("g", 3, cpu=2, priority=9))
+    harness.add(changed(find(harness, "low0"), requests=make_pod("smaller", cpu=1).requests))
+    assert len(harness.run(victims_linger=True)) == 1
 
 
 VICTIM_PLUGINS = {
