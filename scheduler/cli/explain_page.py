@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from scheduler.cli.page import Page, Row, counted, some_of
 from scheduler.offline.explain.report import Cause, Explanation, GangResult, NodeResult, Preemption
 
-_CAUSES_SHOWN = 6
+_CAUSES_SHOWN = 5
+_OTHER_CAUSES_SHOWN = 3
 _DETAIL_LINES = 12
 _BEST_SHOWN = 3
 _NAMES_WIDTH = 22
@@ -84,7 +85,7 @@ def _print_causes(page: Page, report: Explanation, *, brief: bool) -> None:
     about = f" for {report.gang.next}, with the others seated" if report.gang and report.gang.next else ""
     page.heading("Other nodes" if brief else f"Why not{about}" + (", nearest miss first" if report.nodes[1:] else ""))
     by_name = {node.name: node for node in report.nodes}
-    causes = report.causes[: _CAUSES_SHOWN // 2 if brief else _CAUSES_SHOWN]
+    causes = report.causes[: _OTHER_CAUSES_SHOWN if brief else _CAUSES_SHOWN]
     # Each cause gets its nearest miss. The lines that are left go to its other nodes, the nearest cause first.
     spare = (0 if brief else _DETAIL_LINES) - sum(len(by_name[cause.nodes[0]].failures) for cause in causes)
     rows: list[Row] = []

@@ -55,7 +55,7 @@ class Page:
     def table(self, header: Sequence[str], rows: Sequence[Row], *, numeric: Sequence[int] = ()) -> None:
         """`numeric` holds the positions of the columns to align to the right."""
         if not self._console:
-            self._columns([header, *rows])
+            self._columns([header, *rows], numeric)
             return
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
         for position, title in enumerate(header):
@@ -66,10 +66,11 @@ class Page:
             table.add_row(*(Text(printable(cell)) for cell in row))
         self._console.print(table)
 
-    def _columns(self, rows: Sequence[Row]) -> None:
+    def _columns(self, rows: Sequence[Row], numeric: Sequence[int] = ()) -> None:
         cells = [[printable(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        print_lines("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+        formats = [f"{'>' if position in numeric else '<'}{width}" for position, width in enumerate(widths)]
+        print_lines("  ".join(map(format, row, formats)).rstrip() for row in cells)
 
 
 def counted(number: int, noun: str) -> str:

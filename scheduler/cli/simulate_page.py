@@ -92,11 +92,13 @@ def _usage(resource: str, usage: Usage) -> str:
 
 
 def _summary(report: Simulation) -> str:
+    if not report.nodes:
+        return "Nothing can be placed without nodes."
     placed = sum(pod.node is not None for pod in report.pods)
     parts = [f"{placed:,} of {counted(len(report.pods), 'pod')} placed" if report.pods else "No pod needs a node"]
     if placed < len(report.pods):
         parts.append(f"{len(report.pods) - placed:,} Pending")
     if report.victims:
         parts.append(f"{len(report.victims):,} evicted")
-    in_use = sum(not node.empty for node in report.nodes)
-    return f"{', '.join(parts)}; {in_use:,} of {counted(len(report.nodes), 'node')} in use."
+    idle = sum(node.idle for node in report.nodes)
+    return f"{', '.join(parts)}. {counted(len(report.nodes), 'node')}, {idle:,} idle."

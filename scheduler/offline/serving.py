@@ -1,10 +1,10 @@
-"""Owns which profile answers for a pod, whatever scheduler it names, and whether that profile would try it at all."""
+"""Owns which profile answers for a pod, whatever scheduler it names, and what keeps it from trying."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.profile import Profile
-from scheduler.framework import Cluster, Pod
+from scheduler.framework import Claim, Cluster, Pod, StorageClass
 from scheduler.model.groups import POD_GROUP_LABEL
 
 
@@ -23,6 +23,21 @@ def held_back(pod: Pod, profile: Profile, cluster: Cluster) -> str | None:
     except PluginError as error:
         return str(error)
     return None
+
+
+def unbound_claims(pod: Pod, cluster: Cluster) -> Iterator[str]:
+    """The specifics behind `pod has unbound immediate PersistentVolumeClaims`."""
+    for claim in filter(None, (cluster.get(Claim, use.name, pod.namespace) for use in pod.claims)):
+        storage_class = cluster.get(StorageClass, claim.class_name)
+        if claim.bound or (storage_class and storage_class.delays_binding and not claim.spec.volume_name):
+            continue
+        if claim.spec.volume_name:
+            why = f"it asks for the volume {claim.spec.volume_name}"
+        elif storage_class:
+            why = f"{storage_class.provisioner} has provided no volume of class {storage_class.name}"
+        else:
+            why = f"there is no StorageClass {claim.class_name}" if claim.class_name else "it has no StorageClass"
+        yield f"The claim {pod.namespace}/{claim.name} is not bound: {why}."
 
 
 def gang_notes(pods: Iterable[Pod], profiles: Sequence[Profile]) -> list[str]:

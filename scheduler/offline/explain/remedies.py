@@ -124,6 +124,10 @@ class _Try:
             trial.remove(pod)
         return f"move {', '.join(map(str, moved))} away" if moved else None
 
+    def _can_move(self, pod: Pod) -> bool:
+        """A gang's other members are only seated for the trial, and need their room as much."""
+        return not is_node_bound(pod) and bool(self._cache.pods[pod.uid].node_name)
+
     def _fewest_blockers(self, finding: Finding) -> list[Pod]:
         """The heaviest go first, until one is enough for the rest: then the lightest such one."""
         placed, blockers = self._cluster.placed, finding.blockers()
@@ -135,7 +139,7 @@ class _Try:
             slots = np.intersect1d(slots, blockers.pods.slots())
         weights = blockers.weights(slots).tolist() if blockers.weights else [1] * len(slots)
         pods = zip(weights, map(placed.pod, slots.tolist()), strict=True)
-        movable = [(weight, pod) for weight, pod in pods if weight > 0 and not is_node_bound(pod)]
+        movable = [(weight, pod) for weight, pod in pods if weight > 0 and self._can_move(pod)]
         movable.sort(key=lambda each: (each[0], each[1].priority, str(each[1])))
         left, moved = excess_of(finding)[self._row], list[Pod]()
         while left > 0:

@@ -7,6 +7,7 @@ import msgspec
 
 from scheduler.config import InputError, Place, Problem
 from scheduler.config.errors import closest, describe
+from scheduler.config.fields import is_subdomain
 from scheduler.engine.profile import Profile
 from scheduler.model.kinds import Known, from_manifest
 from scheduler.model.node import Node
@@ -71,7 +72,7 @@ async def _existing(name: str, namespace: str, live: LiveCluster) -> Pod:
     name = name.removeprefix("pod/").removeprefix("pods/")
     if "/" in name:
         namespace, _, name = name.partition("/")
-    if name and (pod := await live.pod(namespace, name)):
+    if is_subdomain(name) and is_subdomain(namespace) and (pod := await live.pod(namespace, name)):
         return pod
     pods = [pod for pod in await live.objects([Pod]) if isinstance(pod, Pod)]
     pods.sort(key=lambda pod: bool(pod.node_name))

@@ -4,18 +4,22 @@ from collections.abc import Iterator
 
 from scheduler.config.errors import closest
 from scheduler.framework import Claim, Cluster, Pod
+from scheduler.model.resource import STORAGE_CLASSES
 from scheduler.model.storage import SELECTED_NODE
 from scheduler.offline.explain.scene import Scene
-from scheduler.offline.serving import held_back
+from scheduler.offline.serving import held_back, unbound_claims
 
 # A running scheduler has bound a pod, or said why not, well within this time.
 _PROMPT_SECONDS = 10.0
 
 
 def other_causes(scene: Scene, cluster: Cluster, *, fits: bool) -> list[str]:
+    causes = [] if STORAGE_CLASSES in scene.forbidden else list(unbound_claims(scene.pod, cluster))
     if gate := held_back(scene.pod, scene.profile, cluster):
-        return [f"No scheduler will try it yet: {gate}."]
-    return list(_causes(scene, cluster, fits=fits)) if scene.exists else []
+        causes.append(f"No scheduler will try it yet: {gate}.")
+    elif scene.exists:
+        causes += _causes(scene, cluster, fits=fits)
+    return causes
 
 
 def _causes(scene: Scene, cluster: Cluster, *, fits: bool) -> Iterator[str]:

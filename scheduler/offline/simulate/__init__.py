@@ -33,5 +33,5 @@ def simulate(
     warn(reading.warnings + expansion.warnings)
     simulation = Playout(expansion.objects, config, profiles, previous_nodes=changed.previous_nodes).run(progress)
     simulation.skipped = dict(sorted(reading.skipped.items()))
-    simulation.notes[:0] = [*notes, *changed.notes, *extender_notes(config)]
+    simulation.notes += [*notes, *changed.notes, *extender_notes(config)]
     return simulation

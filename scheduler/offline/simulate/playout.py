@@ -15,7 +15,7 @@ from scheduler.model.kinds import from_manifest
 from scheduler.model.storage import SELECTED_NODE, Attachment, ClaimRef
 from scheduler.offline.manifests import Manifest
 from scheduler.offline.rehearsal import Rehearsal
-from scheduler.offline.serving import gang_notes, held_back, is_node_bound, profile_for
+from scheduler.offline.serving import gang_notes, held_back, is_node_bound, profile_for, unbound_claims
 from scheduler.offline.simulate.report import Eviction, NodeResult, PodResult, Simulation, Usage
 from scheduler.plugins.volume_binding.claims import SelectedNode
 
@@ -80,6 +80,10 @@ class Playout:
             if entry.state is State.GATED:
                 profile = self._engine.cycle_of(entry.pod).profile
                 self._results[entry.pod.uid].message = held_back(entry.pod, profile, self._cluster) or ""
+        waiting = (entry.pod for entry in self._engine.queue.entries.values() if entry.state is not State.IN_FLIGHT)
+        if unbound := [why for pod in waiting for why in unbound_claims(pod, self._cluster)]:
+            others = f" {len(unbound) - 1} more claim(s) are unbound." if unbound[1:] else ""
+            self._notes.append(f"{unbound[0]} Add the StorageClass or the PersistentVolume to the input.{others}")
         return self._report()
 
     def _placed(self, placement: Placement) -> None:
@@ -122,7 +126,7 @@ class Playout:
         nodes = [
             NodeResult(
                 name=cluster.node(row).name,
-                empty=all(map(is_node_bound, cluster.pods_on(cluster.node(row).name))),
+                idle=all(map(is_node_bound, cluster.pods_on(cluster.node(row).name))),
                 resources={name: Usage(int(used[row]), int(room[row])) for name, (used, room) in columns.items()},
             )
             for row in rows

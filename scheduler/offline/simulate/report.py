@@ -33,7 +33,7 @@ class Usage(Record):
 
 class NodeResult(Record):
     name: str
-    empty: bool
+    idle: bool
     """It holds no pods but those of DaemonSets and static ones."""
     resources: dict[str, Usage]
 
