@@ -116,6 +116,9 @@ async def test_every_feature_works_with_the_charts_permissions(plane, admin, ber
         assert await metric(replica, "berth_api_requests_total", code="403") == 0
         assert await metric(replica, "berth_taint_controller_restarts_total") == 0
 
+    left_to_place = "--field-selector=spec.schedulerName=berth,spec.nodeName="  # the manual's check before uninstalling
+    assert await kubectl("get", "pods", "-A", "-oname", left_to_place, kubeconfig=plane.kubeconfig) == "pod/vetoed\n"
+
     leader.send_signal(signal.SIGTERM)
     await eventually(lambda: not leader.running)
     await bound(admin, await admin.create(make.pod("after-handover")))
