@@ -141,3 +141,13 @@ def test_evicting_stops_when_another_scheduler_keeps_refilling_the_zone(rounds):
     assert len(harness.evicted) == 2 * rounds
     assert harness.pending["p"].nominated_node is None
     assert f"other pods took the room {rounds} time(s) (maxRounds)" in harness.pending["p"].message
+
+
+def test_default_preemption_does_not_chase_replacements_while_earlier_victims_are_still_leaving():
+    harness = two_zones(preemptor())
+    for number in range(10):
+        harness.run(victims_linger=True)
+        if all(pod.deleted or pod.name in ("full", "p") for pod in engine_of(harness).cache.pods.values()):
+            harness.add(app_pod(f"again-{number}", "x", harness.pending["p"].nominated_node or "n1", scheduler="other"))
+    assert len(harness.evicted) == 4
+    assert "evicts no more until the pods that are leaving other nodes have gone" in harness.pending["p"].message

@@ -92,6 +92,11 @@ class DefaultPreemption(_Preemption):
         nodes = int(np.count_nonzero(situation.nodes))
         sample = max(nodes * self.args.min_candidate_nodes_percentage // 100, self.args.min_candidate_nodes_absolute, 1)
         candidates, reasons = search_each_node(situation, sample=sample)
+        if candidates and situation.attempt.rounds:
+            # Otherwise it would evict a victim's replacements as fast as another scheduler places them nearby.
+            candidates = [each for each in candidates if situation.is_enough_on_its_node(each)]
+            if not candidates:
+                return _Found(reason="evicts no more until the pods that are leaving other nodes have gone.")
         return _Found(candidates, summarize(situation.cluster.node_count, reasons))
 
 

@@ -72,6 +72,14 @@ class Situation:
                     slots.update(obstacle.slots[obstacle.blocking(row, self.leaving)].tolist())
         return [self.placed.pod(slot) for slot in sorted(slots)]
 
+    def is_enough_on_its_node(self, candidate: Candidate) -> bool:
+        """Whether the candidate would let the pod in even if the pods that are leaving other nodes stayed."""
+        with self.attempt.trial() as trial:
+            for pod in (*(victim.pod for victim in candidate.victims), *candidate.awaited):
+                if pod.node_name == candidate.node_name:
+                    trial.remove(pod)
+            return bool(self.attempt.passing(self.cluster.named([candidate.node_name])).any())
+
     def fit_by_waiting(self) -> Candidate | None:
         """A node that needs no victim, because enough pods or volumes are on their way out."""
         if not self.nodes.any() or not (self.leaving.any() or self.attempt.detaching):
