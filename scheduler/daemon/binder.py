@@ -104,7 +104,7 @@ class Binder:
             await self._call("PreBind", plugin, plugin.pre_bind, binding)
         finally:
             # The attempt was called off, even if the plugin swallowed the cancellation or raised something else.
-            if self._preparing.get(binding.pod.uid) is not asyncio.current_task():
+            if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError
 
     async def _bind(self, binding: Binding) -> None:
