@@ -44,7 +44,7 @@ async def test_sigterm_finishes_binds_and_hands_over_to_a_standby_that_catches_u
     await logged(standby, "standing by")
     await pending(admin, await admin.create(m.pod("too-big", cpu=3)))
 
-    # The standby's watch will not show that `second` took the room, and it is the pod that the standby tries last.
+    # The standby's watch will not show that `second` took the room, so only a list keeps it from placing `rival` there.
     held = proxy.on("POST", "/binding$").hold()
     second = await admin.create(m.pod("second", cpu=2))
     await until(lambda: held.hits)
@@ -87,20 +87,17 @@ async def test_a_leader_that_cannot_renew_or_was_frozen_stops_writing_and_later_
     assert writes(proxy, mark) == []
 
     # The frozen one wakes to a pod that fits as far as it knows.
-    other_proxy.on(path="/leases/", where=lambda request: request.method == "PUT" and thawed).answer(500)
-    thawed = False
     second.send_signal(signal.SIGSTOP)
     cut_off.release()
     await bound(admin, await admin.create(m.pod("c", cpu=1)))
     await pending(admin, await admin.create(m.pod("d", cpu=1)), "Insufficient cpu")
-    thawed, mark = True, len(other_proxy.requests)
-    losses = second.output().count("lost the lease")
+    no_second_term, mark = other_proxy.on("PUT", "/leases/").answer(500), len(other_proxy.requests)
     second.send_signal(signal.SIGCONT)
-    await until(lambda: second.output().count("lost the lease") > losses)
+    await follows(second)
     await second.ready()
     assert writes(other_proxy, mark) == []
 
-    thawed = False
+    no_second_term.release()
     first.stop()
     await admin.delete(pod)
     await audit.passes()

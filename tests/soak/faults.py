@@ -120,7 +120,7 @@ class Faults:
                     while not binding.hits:
                         await asyncio.sleep(0.01)
             visitor.stop()
-            for rule in rules:
+            for rule in (binding, *rules):
                 rule.release()
 
     async def server_restart(self):
