@@ -18,10 +18,13 @@ def kept_off_by(pods: PodSet, reason: str, *, what: str, topology: Topology | No
     """Rejects the nodes that hold any of the pods, or with a topology, all nodes in a domain that does."""
     counts = topology.around(pods.per_node()) if topology else pods.per_node()
     domains = topology.domains if topology else None
+    named: dict[int, str] = {}
 
     def detail(row: int) -> str:
         if topology:
-            return f"{what} {names(pods.on(topology.domains == topology.domains[row]))} in {topology.describe(row)}"
+            if (domain := int(topology.domains[row])) not in named:
+                named[domain] = names(pods.on(topology.domains == domain))
+            return f"{what} {named[domain]} in {topology.describe(row)}"
         return f"{what} {names(pods.on(np.arange(len(counts)) == row))}"
 
     return Rejection(
