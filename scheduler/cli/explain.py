@@ -39,7 +39,8 @@ def explain(
     with asking(config=config, kubeconfig=kubeconfig, context=context, plugin=plugin) as setup, progress_bar() as bar:
         bar("Reading the cluster", 0, None)
         question = offline.Question(access=setup.access, name=pod, file=filename, namespace=namespace, node=node)
-        report = offline.explain(question, config=setup.config, profiles=setup.profiles, warn=print_warnings)
+        report, warnings = offline.explain(question, config=setup.config, profiles=setup.profiles)
+    print_warnings(warnings)
     if output is Output.JSON:
         print_json(report)
     else:

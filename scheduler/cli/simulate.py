@@ -49,9 +49,10 @@ def simulate(
     what_if = offline.WhatIf(drain=drain or (), add_nodes=add_nodes or (), reschedule=reschedule or ())
     with asking(config=config, kubeconfig=kubeconfig, context=context, plugin=plugin) as setup, progress_bar() as bar:
         sources = offline.Sources(files=files, cluster=setup.access if from_cluster else None, namespace=namespace)
-        report = offline.simulate(
-            sources, what_if, config=setup.config, profiles=setup.profiles, warn=print_warnings, progress=bar
+        report, warnings = offline.simulate(
+            sources, what_if, config=setup.config, profiles=setup.profiles, progress=bar
         )
+    print_warnings(warnings)
     if output is Output.JSON:
         print_json(report)
     else:

@@ -1,7 +1,7 @@
 """Why a pod is Pending, as the engine itself sees it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from scheduler.config import Config, Problem
 from scheduler.engine.profile import Profile
@@ -12,10 +12,7 @@ from scheduler.offline.explain.scene import Question, read_scene
 __all__ = ["Explanation", "Question", "explain"]
 
 
-def explain(
-    question: Question, *, config: Config, profiles: Sequence[Profile], warn: Callable[[Sequence[Problem]], None]
-) -> Explanation:
-    """Raises `InputError` and `live.Unreadable`."""
+def explain(question: Question, *, config: Config, profiles: Sequence[Profile]) -> tuple[Explanation, list[Problem]]:
+    """With the warnings about its input. Raises `InputError` and `live.Unreadable`."""
     scene = asyncio.run(read_scene(question, profiles))
-    warn(scene.warnings)
-    return answer(scene, config, only_node=question.node)
+    return answer(scene, config, only_node=question.node), scene.warnings

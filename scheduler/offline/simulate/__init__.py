@@ -1,7 +1,7 @@
 """Schedules manifests with the daemon's engine and no cluster."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from scheduler.config import Config, Problem
 from scheduler.engine.profile import Profile
@@ -21,17 +21,15 @@ def simulate(
     *,
     config: Config,
     profiles: Sequence[Profile],
-    warn: Callable[[Sequence[Problem]], None],
     progress: Progress,
-) -> Simulation:
-    """Raises `InputError` and `live.Unreadable`."""
+) -> tuple[Simulation, list[Problem]]:
+    """With the warnings about its input. Raises `InputError` and `live.Unreadable`."""
     progress("Reading", 0, None)
     reading, notes = asyncio.run(read_sources(sources, profiles))
     progress("Expanding workloads", 0, None)
     changed = apply_what_if(reading.manifests, what_if)
     expansion = expand(changed.manifests)
-    warn(reading.warnings + expansion.warnings)
     simulation = Playout(expansion.objects, config, profiles, previous_nodes=changed.previous_nodes).run(progress)
     simulation.skipped = dict(sorted(reading.skipped.items()))
     simulation.notes += [*notes, *changed.notes, *extender_notes(config)]
-    return simulation
+    return simulation, reading.warnings + expansion.warnings
