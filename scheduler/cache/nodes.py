@@ -1,7 +1,7 @@
 """The node table: one stable row a node, and the indexes over labels, taints and images."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -44,6 +44,17 @@ class Topology:
         return f"no {self.key} label" if value is None else f"{self.key}={value}"
 
 
+class Capacity(NamedTuple):
+    """One resource's allocatable amounts, with what scores would otherwise work out from them for every pod."""
+
+    amounts: Numbers
+    divisor: Numbers
+    """The amounts as floats, with 1 in place of 0."""
+    offered: Mask | bool
+    """The nodes that have any, or True if all do."""
+    largest: int
+
+
 class NodeTable:
     """A row outlives its node while a pod or a volume still names it, so that kinds may arrive in any order."""
 
@@ -63,6 +74,7 @@ class NodeTable:
         self._taints: Interned[tuple[Taint, ...]] = Interned(self.rows)
         self._label_columns: Memo[str, Interned[str]] = Memo(128)
         self._image_columns: Memo[str, Numbers] = Memo(256)
+        self._capacities: Memo[str, Capacity] = Memo(32)
         self._answers: Memo[Hashable, Numbers] = Memo(1024)
 
     def hold(self, name: str) -> int:
@@ -113,6 +125,8 @@ class NodeTable:
         if old.taints != new.taints:
             self._taints.set(row, new.taints or None)
             self._forget_answers()
+        if old.allocatable != new.allocatable:
+            self._capacities.clear()
         if old.images != new.images:
             for image in _move(self._images, row, old.images, new.images):
                 self._image_columns.pop(image, None)
@@ -120,12 +134,23 @@ class NodeTable:
     def _forget_answers(self) -> None:
         self.version += 1
         self._answers.clear()
+        self._capacities.clear()
 
     def allocatable(self, resource: str) -> Numbers:
         nodes = self.nodes
         return self.columns.get(
             ("allocatable", resource), lambda row: nodes[row].allocatable.get(resource, 0) if row in nodes else 0
         )
+
+    def capacity(self, resource: str) -> Capacity:
+        def compute() -> Capacity:
+            amounts = self.allocatable(resource)
+            offered = read_only(amounts > 0)
+            divisor = read_only(np.maximum(amounts, 1).astype(np.float64))
+            everywhere = int(np.count_nonzero(offered)) == len(self.nodes)
+            return Capacity(amounts, divisor, everywhere or offered, int(amounts.max(initial=0)))
+
+        return self._capacities.recall(resource, compute)
 
     def cordoned(self) -> Mask:
         nodes = self.nodes

@@ -59,10 +59,11 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
     metrics.start_at_zero(engine)
     async with AsyncExitStack() as stack:
 
-        async def connect(*, limited: bool = True) -> Client:
+        async def connect(*, limited: bool = True, connections: int = 64) -> Client:
             """Each client has its own connections and, as in kube-scheduler, its own share of `qps`."""
             limit = RateLimit(connection.qps, connection.burst) if limited and connection.qps else None
-            return await stack.enter_async_context(Client(credentials, rate_limit=limit, observer=metrics.request))
+            client = Client(credentials, connections=connections, rate_limit=limit, observer=metrics.request)
+            return await stack.enter_async_context(client)
 
         writer, event_writer, reader = await connect(), await connect(), await connect()
         leadership = Leadership(await connect(limited=False), scheduler.leader_election, metrics)
@@ -79,7 +80,8 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
             write_timeout=leadership.write_timeout,
         )
         needs = needed_permissions(config, profiles, own_namespace=credentials.namespace)
-        daemon = _Daemon(context, config, leadership, PermissionCheck(await connect(limited=False), needs), reader)
+        permissions = PermissionCheck(await connect(limited=False, connections=4), needs)
+        daemon = _Daemon(context, config, leadership, permissions, reader)
         try:
             address = await stack.enter_async_context(
                 serving(

@@ -23,7 +23,7 @@ class Screening:
 
     def reject(self, plugin: str, rejection: Rejection, among: Mask, *, reports_all: bool = False) -> None:
         nodes = rejection.nodes & among
-        if nodes.any():
+        if np.count_nonzero(nodes):
             self.findings.append(Finding(plugin, nodes, rejection, reports_all))
             self.passing = self.passing & ~nodes
 

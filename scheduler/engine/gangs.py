@@ -81,11 +81,9 @@ class GangSearch:
 
     def _bulk(self, pod: Pod) -> tuple[bool, float, str]:
         """Members that hold a nomination sort last, and so go first; then by their largest share of a node."""
-        largest = (amount / max(self._largest(resource), 1) for resource, amount in pod.requests.amounts.items())
+        capacity = self._cycle.cluster.capacity
+        largest = (amount / max(capacity(resource).largest, 1) for resource, amount in pod.requests.amounts.items())
         return bool(self._cache.nominated_node(pod.uid)), max(largest), pod.name
-
-    def _largest(self, resource: str) -> int:
-        return int(self._cycle.cluster.allocatable(resource).max(initial=0))
 
     def _seat(self, members: Sequence[Pod], area: Area, *, preempting: bool) -> _Layout:
         layout = _Layout(area)

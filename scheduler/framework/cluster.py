@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import Mask, Numbers
-from scheduler.cache.nodes import Topology
+from scheduler.cache.nodes import Capacity, Topology
 from scheduler.cache.pod_index import claim_key, disk_keys, port_keys
 from scheduler.cache.pod_queries import PodQuery
 from scheduler.cache.pod_table import Group, PodSet
@@ -80,9 +80,14 @@ class Cluster:
         """Millicores for cpu, whole units for the rest. Exact: Python ints take over where int64 would overflow."""
         return self._nodes.allocatable(resource)
 
+    def capacity(self, resource: str) -> Capacity:
+        return self._nodes.capacity(resource)
+
     def requested(self, resource: str) -> Numbers:
-        first, *others = (index.requested(resource) for index in self._indexes)
-        return sum(others, first)
+        requested = self._cache.placed.requested(resource)
+        for nominees in self._indexes[1:]:
+            requested = requested + nominees.requested(resource)
+        return requested
 
     def scored_requests(self, resource: str) -> Numbers:
         """Requested cpu or memory, with a small default for each container that states none."""

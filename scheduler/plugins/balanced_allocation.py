@@ -37,20 +37,21 @@ class NodeResourcesBalancedAllocation(ScorePlugin[Pod]):
         fractions, offered = [], []
         for resource in self._resources:
             if is_scored(resource, amounts):
-                allocatable = cluster.allocatable(resource).take(rows).astype(np.float64)
-                used = plus(cluster.requested(resource).take(rows), amounts.get(resource, 0)).astype(np.float64)
-                fractions.append(np.minimum(used, allocatable) / np.maximum(allocatable, 1.0))
-                offered.append(allocatable > 0)
-        scores: Numbers = np.floor((1 - _deviation(fractions, offered)) * MAX_SCORE)
+                capacity = cluster.capacity(resource)
+                used = np.minimum(plus(cluster.requested(resource), amounts.get(resource, 0)), capacity.amounts)
+                fractions.append(used.astype(np.float64) / capacity.divisor)
+                offered.append(capacity.offered)
+        scores: Numbers = np.floor((1 - _deviation(fractions, offered).take(rows)) * MAX_SCORE)
         return scores
 
 
-def _deviation(fractions: list[Numbers], offered: list[Mask]) -> Numbers:
+def _deviation(fractions: list[Numbers], offered: list[Mask | bool]) -> Numbers:
     """The standard deviation over the resources that each node has, rounding as kube-scheduler's formulas do."""
     if len(fractions) == 2:
-        half_gap: Numbers = np.abs(fractions[0] - fractions[1]) * 0.5 * (offered[0] & offered[1])
+        half_gap: Numbers = np.abs(fractions[0] - fractions[1]) * (0.5 * (offered[0] & offered[1]))
         return half_gap
-    values, counted = np.array(fractions), np.array(offered)
+    values = np.array(fractions)
+    counted = np.array([np.broadcast_to(each, values.shape[1]) for each in offered])
     count = np.maximum(counted.sum(axis=0), 1)
     spread = np.sqrt((counted * (values - values.sum(axis=0) / count) ** 2).sum(axis=0) / count)
     gap = values.max(axis=0) - np.where(counted, values, 1).min(axis=0)

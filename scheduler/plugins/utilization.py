@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from scheduler.framework import Numbers
+from scheduler.framework import Cluster, Numbers
 
 _ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 # Below this, a hundred times an amount is exact as a float, and so the floor of a quotient is too.
@@ -21,10 +21,10 @@ def plus(amounts: Numbers, amount: int) -> Numbers:
     return (amounts if amount < _INT64_SAFE else amounts.astype(object)) + amount
 
 
-def percent(part: Numbers, whole: Numbers) -> Numbers:
-    """100 * part // whole, for 0 <= part <= whole. It is 0 where `whole` is."""
-    whole = np.maximum(whole, 1)
-    if whole.max() < _EXACT_AS_FLOAT:
-        floors: Numbers = np.floor(part.astype(np.float64) * 100 / whole.astype(np.float64))
-        return floors
-    return np.array(part.astype(object) * 100 // whole.astype(object), dtype=np.float64)
+def percent(part: Numbers, resource: str, cluster: Cluster) -> Numbers:
+    """100 * part // allocatable for each node, where 0 <= part <= allocatable. It is 0 on a node that has none."""
+    capacity = cluster.capacity(resource)
+    if capacity.largest >= _EXACT_AS_FLOAT:
+        return np.array(part.astype(object) * 100 // np.maximum(capacity.amounts, 1).astype(object), dtype=np.float64)
+    floors: Numbers = np.floor(part.astype(np.float64) * 100 / capacity.divisor)
+    return floors

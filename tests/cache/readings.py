@@ -50,6 +50,8 @@ def _of_nodes(cluster):
     by_node, storage = _by_node(cluster), cluster.storage
     for resource in ("cpu", "memory"):
         yield ("allocatable", resource), by_node(cluster.allocatable(resource))
+        amounts, divisor, offered, largest = cluster.capacity(resource)
+        yield ("capacity", resource), (by_node(amounts), by_node(divisor), by_node(cluster.nodes & offered), largest)
         yield ("scored", resource), by_node(cluster.scored_requests(resource))
     for selector in NODE_SELECTORS:
         yield ("matching", str(selector)), by_node(cluster.matching(selector))

@@ -63,7 +63,7 @@ class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
         for resource, amount in self._checked(pod).items():
             free = cluster.allocatable(resource) - cluster.requested(resource)
             short = free < amount
-            if short.any():
+            if np.count_nonzero(short & nodes):
                 yield _shortage(resource, amount, free, short, cluster)
 
     def score(self, pod: Pod, cluster: Cluster, rows: Indexes) -> Numbers | int:

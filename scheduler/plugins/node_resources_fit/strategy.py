@@ -48,23 +48,27 @@ class ScoringStrategy(PluginArgs):
             raise ValueError("RequestedToCapacityRatio needs requestedToCapacityRatio.shape")
         return self
 
+    @cached_property
+    def _weights(self) -> list[tuple[str, int]]:
+        return weights_of(self.resources)
+
     def score(self, pod: Pod, cluster: Cluster, rows: Indexes) -> Numbers:
         """The weighted mean over the resources that each node has."""
         requests = pod.requests.scored_incoming
         ratio = self.requested_to_capacity_ratio if self.type == "RequestedToCapacityRatio" else None
-        total, weights = np.zeros(len(rows)), np.zeros(len(rows))
-        for resource, weight in weights_of(self.resources):
+        total = np.zeros(len(cluster.nodes))
+        weights: Numbers | float = 0.0
+        for resource, weight in self._weights:
             if not is_scored(resource, requests):
                 continue
-            allocatable = cluster.allocatable(resource).take(rows)
+            allocatable, _, counted, _ = cluster.capacity(resource)
             requested = cluster.scored_requests if resource in ("cpu", "memory") else cluster.requested
-            used = np.minimum(plus(requested(resource).take(rows), requests.get(resource, 0)), allocatable)
-            scores = percent(allocatable - used if self.type == "LeastAllocated" else used, allocatable)
-            counted = allocatable > 0
+            used = np.minimum(plus(requested(resource), requests.get(resource, 0)), allocatable)
+            scores = percent(allocatable - used if self.type == "LeastAllocated" else used, resource, cluster)
             if ratio:
                 scores = ratio.by_utilization.take(scores.astype(np.intp)) * counted
                 counted = scores > 0
-            total += scores * weight
-            weights += counted * float(weight)
-        mean = total / np.maximum(weights, 1.0)
-        return np.floor(mean + 0.5 if ratio else mean)
+            total += scores if weight == 1 else scores * weight
+            weights = weights + counted * float(weight)
+        total /= np.maximum(weights, 1.0)
+        return np.floor((total + 0.5 if ratio else total).take(rows))
