@@ -11,7 +11,7 @@ T = TypeVar("T")
 K = TypeVar("K")
 V = TypeVar("V")
 
-SHARED_VALUES = 1024
+SHARED_VALUES = 256
 """How many distinct values of one field are remembered, so that replicas share them."""
 
 
