@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import msgspec
 import structlog
@@ -42,6 +43,7 @@ _STOPPING_SECONDS = 10.0
 
 
 async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profile]) -> int:
+    asyncio.get_running_loop().set_exception_handler(_report_loop_error)
     scheduler, metrics = config.scheduler, Metrics()
     connection = scheduler.client_connection
     credentials = await load_credentials(
@@ -102,6 +104,15 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
             return 1
     log.info("stopped")
     return 0
+
+
+def _report_loop_error(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+    error = details.get("exception")
+    # uvloop calls it fatal when TLS data arrives just as a cancelled request closes its connection.
+    if details["message"] == "Fatal error on SSL protocol" and "the handler is closed" in str(error):
+        log.debug("a connection closed while it was being read", error=str(error))
+    else:
+        loop.default_exception_handler(details)
 
 
 class _Daemon:
