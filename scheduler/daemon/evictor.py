@@ -128,10 +128,15 @@ class Evictor:
                 **options,
             )
         except ApiError as error:
-            if error.status == 404 or (error.status in (409, 422) and "uid" in error.message.lower()):
+            if says_gone(error, pod):
                 return False
             raise
         return True
+
+
+def says_gone(error: ApiError, pod: Pod) -> bool:
+    """A failed UID guard quotes the UID that was sent. Other refusals only quote the pod's name."""
+    return error.status == 404 or (error.status in (409, 422) and pod.uid in error.message)
 
 
 def _is_leaving(pod: Pod) -> bool:
