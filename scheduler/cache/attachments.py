@@ -69,6 +69,15 @@ class Attachments:
         for uid in self.serving(pod_uid):
             self._unused_since[uid] = now
 
+    def notes_near(self, pod_uid: str) -> dict[str, float]:
+        """What `detaching` may forget because this pod is placed. A trial hands it to `restore_notes` at its end."""
+        row, volumes = self._attached.held.get(pod_uid, (-1, frozenset()))
+        notes = self._unused_since
+        return {uid: notes[uid] for volume in volumes for uid in self._by_place[row, volume] if uid in notes}
+
+    def restore_notes(self, notes: dict[str, float]) -> None:
+        self._unused_since.update(notes)
+
     def detaching(self, unused_after: float) -> dict[str, float]:
         """The attachments that no pod uses, and since when, if that is later than `unused_after`."""
         found = {}

@@ -62,6 +62,8 @@ class Trial:
             self._undo.append(partial(cache.nominations.add, nomination))
         cache.placed.add(pod.on(node_name))
         self._undo.append(partial(cache.placed.remove, pod.uid))
+        if notes := cache.attachments.notes_near(pod.uid):
+            self._undo.append(partial(cache.attachments.restore_notes, notes))
         if reserved:
             self._undo.append(partial(cache.reservations.set, pod.uid, cache.reservations.of(pod.uid)))
             cache.reservations.set(pod.uid, reserved)

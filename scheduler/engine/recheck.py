@@ -31,6 +31,9 @@ class Recheck:
             return False
         if not all(engine.cache.nodes.get(verdict.nominated_node) for verdict in nominated):
             return False
+        # Its binding failed, and it has since gone to a node that the plan knows nothing of.
+        if (placed := engine.cache.placed.get(victim.uid)) and placed.node_name != victim.node_name:
+            return False
         if self._alone is None:
             return True
         try:

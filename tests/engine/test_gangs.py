@@ -1,5 +1,6 @@
 import pytest
 
+from scheduler.engine.recheck import Recheck
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
 from tests.support.scenes import (
@@ -7,6 +8,7 @@ from tests.support.scenes import (
     ZONE,
     app_pod,
     avoiding,
+    bound_claim,
     budget,
     changed,
     engine_of,
@@ -269,3 +271,31 @@ def test_after_a_restart_the_rest_of_a_gang_goes_before_older_pods_and_gangs():
 def test_a_gang_is_as_old_as_its_pod_group():
     harness = cluster(make_pod("loose", cpu=4), pod_group("g", 1, created=timestamp(1)), member("g", 0, cpu=4), nodes=1)
     assert list(harness.run()) == ["g-0"]
+
+
+def test_trying_a_member_beside_its_detaching_volume_costs_no_later_victim():
+    harness = cluster(*bound_claim("c"), *bound_claim("d"), *bound_claim("e"), nodes=1)
+    harness.add(m.csi_node("n0", limit=2), m.volume_attachment("c", volume="c", node="n0"))
+    harness.add(make_pod("holder", node="n0", cpu=0, claims=["e"]))
+    harness.add(pod_group("g", 2), member("g", 0, claims=["c"], priority=5), member("g", 1, claims=["x"], priority=5))
+    assert harness.run() == {}
+    outcome = harness.verdict(make_pod("p", claims=["d"], priority=9))
+    assert (outcome.nominated_node, outcome.victims) == ("n0", ())
+
+
+def test_a_gang_spares_a_victim_whose_binding_failed_and_that_went_to_another_node():
+    harness = cluster(make_pod("low", cpu=4), nodes=1)
+    engine = engine_of(harness)
+    unit = engine.next_unit()
+    engine.commit(unit, engine.judge(unit))
+    harness.add(*gang("g", 2, cpu=2, priority=9))
+    members = engine.next_unit()
+    engine.commit(members, verdicts := engine.judge(members))
+    [victim] = [each.pod for verdict in verdicts for each in verdict.victims]
+    recheck = Recheck(engine, verdicts)
+    assert recheck.still_helps(victim)
+    engine.bind_failed(victim)
+    harness.add(make_node("n1"))
+    harness.advance(10)
+    assert harness.run() == {"low": "n1"}
+    assert not recheck.still_helps(victim)
