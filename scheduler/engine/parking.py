@@ -4,7 +4,7 @@ Pods that are alike and were turned away by the same plugins share a lot. A chan
 and a large lot sends out one pod at a time, until one fails and so shows that the rest would too.
 """
 
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
@@ -45,7 +45,7 @@ class Parking:
         self._lot_of: dict[str, _Lot] = {}
         self._scouted: dict[str, _Lot] = {}
         self._listening: dict[Change, MultiMap[Plugin, _Lot]] = {change: MultiMap() for change in Change}
-        self._due: deque[tuple[_Lot, str]] = deque()
+        self._due: OrderedDict[_Lot, str] = OrderedDict()
 
     def park(self, pod: Pod, rejectors: Collection[Plugin], *, alike: Hashable, precise: bool = True) -> None:
         """Pods with equal `alike` and rejectors must be sure to get the same verdict."""
@@ -77,13 +77,14 @@ class Parking:
             if not lot.pods:
                 self._stop_listening(lot)
                 del self._lots[lot.key]
+                self._due.pop(lot, None)  # A standby never asks who has woken.
 
     def attempt_over(self, uid: str) -> None:
         """If the pod was sent out by a lot and did not come back to it, the next one goes."""
         lot = self._scouted.pop(uid, None)
         if lot and lot.scout == uid:
             lot.scout = ""
-            self._due.append((lot, "PeerScheduled"))
+            self._due.setdefault(lot, "PeerScheduled")
 
     def notice(self, event: Event) -> None:
         listening = self._listening[event.change]
@@ -92,7 +93,7 @@ class Parking:
         for plugin in list(listening.keys()):
             for lot in self._helped(plugin, event, list(listening[plugin])):
                 self._stop_listening(lot)
-                self._due.append((lot, event.label))
+                self._due.setdefault(lot, event.label)
 
     def _helped(self, plugin: Plugin, event: Event, lots: list[_Lot]) -> list[_Lot]:
         try:
@@ -111,7 +112,7 @@ class Parking:
     def woken(self) -> Iterator[tuple[str, str]]:
         """The UID of each pod to try again, with the event that woke it. The caller discards each."""
         while self._due:
-            lot, cause = self._due.popleft()
+            lot, cause = self._due.popitem(last=False)
             if not lot.stirred or lot.scout:
                 continue
             if len(lot.pods) <= _SMALL_LOT:

@@ -187,3 +187,12 @@ def test_starting_over_forgets_what_the_server_has_not_shown():
     engine_of(harness).start_over()
     assert ([pod.name for pod in harness.cluster.pods_on("n1")], harness.cluster.nominees_on("n1")) == (["low"], [])
     assert (harness.run(), harness.evicted) == ({"small": "n1", "big": "n1"}, ["low"])
+
+
+def test_a_standby_keeps_nothing_of_gated_pods_that_are_gone():
+    harness = scene()
+    for number in range(5):
+        pod = make_pod(f"p{number}", schedulingGates=[{"name": "quota"}])
+        harness.add(pod, make_node(f"n{number}"))
+        harness.remove(pod)
+    assert not engine_of(harness)._parking._due
