@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 # How long something else that binds for Berth gets to make good on its word, or to finish after going quiet.
 _DELEGATE_SECONDS = 10.0
+_UNSEEN_SECONDS = 10.0
 
 
 class Binder:
@@ -38,6 +39,8 @@ class Binder:
         self._binding_api = PluginApi(context.client, self._bindings)
         self._preparing: dict[str, asyncio.Task[None]] = {}
         """The pods whose Binding has not been sent, so that it can still be called off."""
+        self._unseen: dict[str, tuple[Placement, float]] = {}
+        """The pods that the server bound and the watch has yet to show so, and since when."""
 
     def start(self, placement: Placement, began: float) -> None:
         pod = placement.pod
@@ -55,7 +58,23 @@ class Binder:
             self._context.feed.changed.set()
         return task is not None
 
+    async def find_lost_bindings(self) -> None:
+        """A restored etcd can lose a Binding that it confirmed, and then no watch will ever show it."""
+        while True:
+            await asyncio.sleep(_UNSEEN_SECONDS)
+            for placement, since in list(self._unseen.values()):
+                pod = placement.pod
+                if time.monotonic() - since < _UNSEEN_SECONDS:
+                    break
+                landed = await self._bindings.landed(pod, placement.node_name, not_before=0)
+                if not landed and pod.uid in self._unseen:
+                    del self._unseen[pod.uid]
+                    self._engine.bind_failed(pod)
+                    self._context.feed.changed.set()
+
     def pod_seen(self, pod: Pod) -> None:
+        if pod.uid not in self._engine.cache.assumed:
+            self._unseen.pop(pod.uid, None)
         if pod.uid in self._preparing and pod.uid not in self._engine.queue.entries:
             self.call_off(pod)
 
@@ -91,6 +110,8 @@ class Binder:
             if pod.uid in self._engine.queue.entries:
                 self._conditions.report(pod, str(error), error=True)
             return
+        if pod.uid in self._engine.cache.assumed:
+            self._unseen[pod.uid] = placement, time.monotonic()
         context.metrics.attempt("scheduled", profile.name, time.monotonic() - began)
         context.metrics.scheduled(entry, self._engine.cache.clock())
         context.event(pod, "Scheduled", "Binding", f"Successfully assigned {pod} to {node_name}")

@@ -147,5 +147,5 @@ def _is_refusal(error: KubeError, plan: Plan) -> bool:
     """Whether the server will not let this pod go, as opposed to a fault that says nothing about the pod."""
     if not isinstance(error, ApiError):
         return False
-    about_budgets = "disruption" in error.message.lower() or any(c.reason == "DisruptionBudget" for c in error.causes)
+    about_budgets = "disruption budget" in error.message or "DisruptionBudget" in f"{error.message} {error.causes}"
     return not error.transient or (plan.respect_budgets and about_budgets)

@@ -14,7 +14,7 @@ from scheduler.kube.client import Client
 from scheduler.kube.informer import Informer
 from scheduler.kube.wire import Json, at_any_depth
 from scheduler.model.kinds import DECODERS, RESOURCES, UNFINISHED_PODS, Known
-from scheduler.model.node import Node, decode_node
+from scheduler.model.node import Node, decode_node, opaque_node
 from scheduler.model.pod import Pod
 from scheduler.model.pod_json import decode_pod, opaque_pod
 from scheduler.model.storage import Claim, Volume
@@ -86,7 +86,14 @@ class Feed:
             self.on_pod(item)
 
     def _decode_node(self, raw: Json) -> Node:
-        node = decode_node(raw)
+        try:
+            node = decode_node(raw)
+        except ValueError as error:
+            # Keeping the last copy that could be read would miss a cordon or a taint.
+            node = opaque_node(raw)
+            self._metrics.undecodable(RESOURCES[Node])
+            if (known := self._engine.cache.nodes.get(node.name)) is None or known.allocatable:
+                log.warning("cannot read a node, so it gets no pods", node=node.name, error=str(error))
         return msgspec.structs.replace(node, raw=bytes(raw)) if self._whole_nodes else node
 
     def _decode_pod(self, raw: Json) -> Pod:

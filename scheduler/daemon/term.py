@@ -38,6 +38,7 @@ async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bo
         context.feed.on_pod = term.pod_seen
         try:
             reporting.start(term.conditions.run())
+            reporting.start(term.binder.find_lost_bindings())
             if any(cycle.profile.gangs for cycle in context.engine.cycles.values()):
                 reporting.start(term.gang_status.run())
             judging.start(term.cycle())

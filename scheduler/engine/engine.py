@@ -27,6 +27,8 @@ from scheduler.model.kinds import Known
 
 # How long a pod whose eviction was refused is left out of the search for victims.
 _SPARED_SECONDS = 30.0
+# A nominee whose attempts keep ending in errors gives its room up after this many.
+_ERRORS_WHILE_NOMINATED = 3
 _WAITING = (State.ACTIVE, State.BACKOFF, State.UNSCHEDULABLE)
 _NODE_CHANGES = frozenset(Change.NODE_REMOVED | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_ALLOCATABLE)
 
@@ -126,7 +128,7 @@ class Engine:
         if entry is None:
             return []
         unit = [entry.pod]
-        gang = self._gang_or_none(entry.pod)
+        gang = self.gang_of(entry.pod)
         if gang and len(gang.placed) < gang.min_members:
             entries = map(self.queue.entries.__getitem__, self._gang_members[self.gang_key(entry.pod)])
             others = [other for other in entries if other.state in _WAITING]
@@ -186,6 +188,8 @@ class Engine:
             elif not verdict.error and not verdict.overtaken:
                 self._nominate(verdict)
                 evicting |= bool(verdict.victims)
+            elif verdict.error and self.queue.entries[verdict.pod.uid].errors >= _ERRORS_WHILE_NOMINATED:
+                self.cache.nominate(verdict.pod, "")
         # Room that one member has just given up stood in the others' way, and no event wakes a pod in flight.
         freed = any(self.cache.nominated_node(uid) != node for uid, node in held.items())
         by_uid = {verdict.pod.uid: verdict for verdict in verdicts}
@@ -242,7 +246,7 @@ class Engine:
         self._in_doubt.discard(pod.uid)
         if (entry := self.queue.entries.get(pod.uid)) is None or assumed is None:
             return
-        if gang := self._gang_or_none(entry.pod):
+        if gang := self.gang_of(entry.pod):
             # Half a gang is useless, so the rest keeps its room. A gang with no member placed keeps none.
             if not gang.placed:
                 for uid in list(self._gang_members[self.gang_key(entry.pod)]):
@@ -300,7 +304,7 @@ class Engine:
                 raise TypeError("gang must return a Refusal, or a Gang whose min_members is a whole number")
             return gang
 
-    def _gang_or_none(self, pod: Pod) -> Gang | None:
+    def gang_of(self, pod: Pod) -> Gang | None:
         try:
             gang = self._gang(pod)
         except PluginError:
@@ -309,7 +313,7 @@ class Engine:
 
     def _sort_key(self, entry: Entry) -> tuple[float, ...]:
         """The profile's order, except that the rest of a partly placed gang goes first within its leading term."""
-        plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self._gang_or_none(entry.pod)
+        plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self.gang_of(entry.pod)
         lead, rest = float("inf"), [entry.queued_at]
         with suppress(PluginError), Step(self._observer, "QueueSort") as step:
             step.running(plugin)

@@ -15,6 +15,11 @@ from scheduler.framework import STUCK_AFTER, Area, Candidate, Gang, Pod
 # The search gives up on further areas after this many cycles, plus a few for each member.
 _BASE_CYCLES = 2000
 _CYCLES_PER_MEMBER = 4
+# A search for victims counts as several cycles, and as more in a crowded cluster.
+_CYCLES_PER_PREEMPTION = 4
+_PODS_PER_CYCLE = 2500
+# Nothing else runs meanwhile, lease renewals included, so even within one area preempting stops here.
+_MOST_CYCLES = 10_000
 
 
 @dataclass(slots=True)
@@ -52,6 +57,7 @@ class GangSearch:
         self._cycles = 0
         self._rejectors: set[str] = set()
         self._overtaken = False
+        self._cut_short = False
 
     def run(self) -> list[Verdict]:
         """A verdict for every member, except for spare ones that found no seat: those are tried again alone."""
@@ -75,9 +81,11 @@ class GangSearch:
             self._cycles = 0
             for area in self._areas:
                 if self._cycles > _BASE_CYCLES + _CYCLES_PER_MEMBER * len(members):
+                    self._cut_short = True
                     break
                 for order in orders:
                     yield self._seat(order, area, preempting=preempting)
+                    self._cut_short |= preempting and self._cycles > _MOST_CYCLES
 
     def _bulk(self, pod: Pod) -> tuple[bool, float, str]:
         """Members that hold a nomination sort last, and so go first; then by their largest share of a node."""
@@ -105,10 +113,12 @@ class GangSearch:
         failed: set[Hashable] = set()
         for pod in members:
             alike = pod.shape, self._cache.nominated_node(pod.uid), pod.uid if pod.uid in self._advice else ""
-            if alike in failed or (licence and len(layout.seated) >= self._needed):
+            if alike in failed or (licence and (len(layout.seated) >= self._needed or self._cycles > _MOST_CYCLES)):
                 standing.append(pod)
                 continue
             self._cycles += 1
+            if licence:
+                self._cycles += _CYCLES_PER_PREEMPTION + len(self._cache.placed.table.pods) // _PODS_PER_CYCLE
             verdict = self._cycle.judge(pod, licence=licence, advice=self._advice.get(pod.uid), area=layout.area)
             if isinstance(verdict, Unplaced):
                 self._rejectors |= verdict.rejectors
@@ -204,6 +214,8 @@ class GangSearch:
             )
         else:
             message = f"gang {gang.name} needs {gang.min_members} members, and found no place for them."
+        if self._cut_short:
+            message += " The search stopped at its limit."
         return [replace(self._unplaced(pod, message), shortfall=shortfall) for pod in self._members]
 
     def _unplaced(self, pod: Pod, message: str, *, plan: Plan | None = None, retry_at: float | None = None) -> Unplaced:

@@ -101,3 +101,19 @@ def decode_node(raw: bytes | msgspec.Raw) -> Node:
         allocatable=parse_amounts(wire.status.allocatable),
         images={sys.intern(name): image.size_bytes for image in wire.status.images for name in image.names or ()},
     )
+
+
+class _BareNode(Wire, frozen=True):
+    metadata: Meta
+
+
+def opaque_node(raw: bytes | msgspec.Raw) -> Node:
+    """Stands in for a node that will not decode. It keeps its place in the topology, and has room for nothing."""
+    meta = msgspec.json.decode(raw, type=_BareNode).metadata
+    return Node(
+        name=meta.name,
+        uid=meta.uid,
+        resource_version=meta.resource_version,
+        labels=FrozenMap(meta.labels),
+        unschedulable=True,
+    )

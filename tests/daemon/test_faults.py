@@ -315,3 +315,19 @@ async def test_the_audit_notices_each_kind_of_violation(admin, audit):
         "port 80 of n1 was given 2 times",
         "volume v was given to 2 claims",
     ]
+
+
+async def test_a_binding_that_was_confirmed_and_then_lost_is_made_again(admin, berth, proxy):
+    proxy.on("POST", "/binding$", times=1).answer(200)
+    await admin.create(m.node("n1"))
+    await berth(kubeconfig=proxy.kubeconfig)
+    assert await bound(admin, await admin.create(m.pod("p")), timeout=120) == "n1"
+    assert len(proxy.seen("POST", "/binding$")) == 2
+
+
+async def test_a_node_that_stops_decoding_gets_no_more_pods(admin, berth):
+    node = await admin.create(m.node("n1"))
+    daemon = await berth()
+    await admin.patch_status(node, {"allocatable": {"memory": "1e200"}})
+    await until(lambda: "cannot read a node" in daemon.output())
+    await pending(admin, await admin.create(m.pod("p")), "1 node(s) were unschedulable")

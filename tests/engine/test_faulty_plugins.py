@@ -135,3 +135,14 @@ def test_a_slow_plugin_is_named(monkeypatch):
     plugin = faulty(f.NodeFilter, check=lambda *_: delays.append(1))
     assert scene(make_node("n1"), make_pod("p"), plugins=[plugin]).run() == {"p": "n1"}
     assert slow == [("Faulty", "Filter")]
+
+
+def test_a_nominee_whose_attempts_keep_failing_gives_its_room_up():
+    nominee = make_pod("bad", cpu=4, priority=9, status={"nominatedNodeName": "n1"})
+    harness = scene(make_node("n1"), nominee, make_pod("other", cpu=4), plugins=[filtering(crash)])
+    assert harness.run() == {}
+    placed = {}
+    for _ in range(4):
+        harness.advance(10)
+        placed |= harness.run()
+    assert placed == {"other": "n1"}

@@ -299,3 +299,34 @@ def test_a_gang_spares_a_victim_whose_binding_failed_and_that_went_to_another_no
     harness.advance(10)
     assert harness.run() == {"low": "n1"}
     assert not recheck.still_helps(victim)
+
+
+@pytest.mark.parametrize(
+    "disturb",
+    [
+        lambda harness: harness.add(make_node("n0", unschedulable=True)),
+        lambda harness: harness.add(make_pod("intruder", node="n1", cpu=1, priority=20)),
+        lambda harness: harness.remove(pod_group("g", 2)),
+    ],
+    ids=["its node is cordoned", "its room is taken", "its PodGroup is deleted"],
+)
+def test_a_gang_stops_evicting_when(disturb):
+    harness = cluster(*fillers("n0", "n1"), *gang("g", 2, cpu=4, priority=9))
+    engine = engine_of(harness)
+    members = engine.next_unit()
+    engine.commit(members, verdicts := engine.judge(members))
+    victim = verdicts[0].victims[0].pod
+    recheck = Recheck(engine, verdicts)
+    assert recheck.still_helps(victim)
+    disturb(harness)
+    assert not recheck.still_helps(victim)
+
+
+def test_a_gang_gives_up_on_preempting_in_ever_more_domains():
+    racks = [f"r{i}" for i in range(250)]
+    harness = cluster(*(make_node(rack, zone=rack) for rack in racks), *fillers(*racks), nodes=0)
+    harness.add(*gang("g", 2, cpu=4, priority=9))
+    harness.add(pod_group("g", 2, topology=m.ZONE))
+    assert harness.run() == {}
+    assert not harness.evicted
+    assert harness.pending["g-0"].message.endswith("The search stopped at its limit.")
