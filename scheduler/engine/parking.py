@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from scheduler.cache.containers import MultiMap
 from scheduler.engine.observer import Observer, PluginError, Step
-from scheduler.framework import Change, Cluster, Event, GangPlugin, Plugin, Pod
+from scheduler.framework import Change, Cluster, Event, FilterPlugin, GangPlugin, Plugin, Pod, PostFilterPlugin
 
 # A lot this small wakes whole, which also keeps each pod's message fresh.
 _SMALL_LOT = 10
@@ -20,8 +20,8 @@ class AnyChange(Plugin):
     """Stands in for a rejector that has no hints, such as an extender."""
 
 
-class _NewNode(Plugin):
-    wakes_on = Change.NODE_ADDED
+_Panel = tuple[Plugin, ...]
+"""The plugins whose hints must all pick a pod for it to wake. With none, it always does."""
 
 
 @dataclass(eq=False, slots=True)
@@ -35,16 +35,30 @@ class _Lot:
     """Something has happened that may help, so the lot need not listen."""
     scout: str = ""
 
+    def interests(self) -> Iterator[tuple[Change, _Panel]]:
+        yield Change.NODE_ADDED, self._new_node_panel()
+        for plugin in self.rejectors:
+            panel = (plugin,) if self.precise or isinstance(plugin, GangPlugin) else ()
+            for change in plugin.wakes_on & ~Change.NODE_ADDED:
+                yield change, panel
+
+    def _new_node_panel(self) -> _Panel:
+        """A node that one rejector rules out is of no use, unless its arrival sways verdicts on other nodes."""
+        rules = [
+            each for each in self.rejectors if isinstance(each, FilterPlugin) or not isinstance(each, PostFilterPlugin)
+        ]
+        local = self.precise and all(isinstance(each, FilterPlugin) and each.judges_node_alone for each in rules)
+        return tuple(sorted(rules, key=lambda plugin: plugin.name)) if local else ()
+
 
 class Parking:
     def __init__(self, cluster: Cluster, observer: Observer) -> None:
         self._cluster = cluster
         self._observer = observer
-        self._new_node = _NewNode()
         self._lots: dict[Hashable, _Lot] = {}
         self._lot_of: dict[str, _Lot] = {}
         self._scouted: dict[str, _Lot] = {}
-        self._listening: dict[Change, MultiMap[Plugin, _Lot]] = {change: MultiMap() for change in Change}
+        self._listening: dict[Change, MultiMap[_Panel, _Lot]] = {change: MultiMap() for change in Change}
         self._due: OrderedDict[_Lot, str] = OrderedDict()
 
     def park(self, pod: Pod, rejectors: Collection[Plugin], *, alike: Hashable, precise: bool = True) -> None:
@@ -55,21 +69,15 @@ class Parking:
         self._lot_of[pod.uid] = lot
         if lot.stirred:
             lot.stirred, lot.scout = False, ""
-            for plugin, change in self._interests(lot):
-                self._listening[change].add(plugin, lot)
+            for change, panel in lot.interests():
+                self._listening[change].add(panel, lot)
         self.attempt_over(pod.uid)
-
-    def _interests(self, lot: _Lot) -> Iterator[tuple[Plugin, Change]]:
-        yield self._new_node, Change.NODE_ADDED
-        for plugin in lot.rejectors:
-            for change in plugin.wakes_on:
-                yield plugin, change
 
     def _stop_listening(self, lot: _Lot) -> None:
         if not lot.stirred:
             lot.stirred = True
-            for plugin, change in self._interests(lot):
-                self._listening[change].discard(plugin, lot)
+            for change, panel in lot.interests():
+                self._listening[change].discard(panel, lot)
 
     def discard(self, uid: str) -> None:
         if lot := self._lot_of.pop(uid, None):
@@ -90,22 +98,22 @@ class Parking:
         listening = self._listening[event.change]
         if not listening:
             return
-        for plugin in list(listening.keys()):
-            for lot in self._helped(plugin, event, list(listening[plugin])):
+        for panel in list(listening.keys()):
+            lots = listening[panel]
+            for plugin in panel:
+                lots = self._picked(plugin, event, lots)
+            for lot in list(lots):
                 self._stop_listening(lot)
                 self._due.setdefault(lot, event.label)
 
-    def _helped(self, plugin: Plugin, event: Event, lots: list[_Lot]) -> list[_Lot]:
+    def _picked(self, plugin: Plugin, event: Event, lots: Collection[_Lot]) -> Collection[_Lot]:
         try:
             with Step(self._observer, "QueueingHint") as step:
                 step.running(plugin)
                 hint = plugin.wakes(event, self._cluster)
-                trusted = isinstance(plugin, GangPlugin)
-                return [
-                    lot
-                    for lot in lots
-                    if not (lot.precise or trusted) or (hint(next(iter(lot.pods.values()))) if callable(hint) else hint)
-                ]
+                if callable(hint):
+                    return [lot for lot in lots if hint(next(iter(lot.pods.values())))]
+                return lots if hint else ()
         except PluginError:
             return lots
 

@@ -41,7 +41,7 @@ class Plugin(ABC):
     watches: Sequence[type[Object]] = ()
     """The kinds that it reads besides pods and nodes. No other kind is watched."""
     wakes_on: Change = ANY_CHANGE
-    """The changes that may help a pod that it turned away. A new node always counts."""
+    """The changes that may help a pod that it turned away. A new node counts in any case."""
     judges_by_shape: ClassVar[bool] = False
     """Promises one verdict for all pods with an equal `Pod.shape`, so that one retry speaks for them all."""
 
@@ -101,6 +101,8 @@ class GangPlugin(Plugin):
 class FilterPlugin(Plugin, Generic[FilterState]):
     reports_all: ClassVar[bool] = False
     """Whether the message counts each of its rejections of a node, or just the first."""
+    judges_node_alone: ClassVar[bool] = False
+    """Promises that a verdict rests only on that node and its pods. `wakes` is then asked about each new node too."""
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> FilterState | Narrowed[FilterState] | Refusal | Skip:
         """Prepares what `filter` gets. By default that is the pod."""

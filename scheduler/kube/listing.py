@@ -11,6 +11,8 @@ from scheduler.kube.wire import at_any_depth
 from scheduler.model.resource import Resource
 
 PAGE_SIZE = 2000
+"""Of the first page. Each page costs the server a walk over all that remains, so later ones grow."""
+_LARGEST_PAGE_BYTES = 24 * 2**20
 _PAGE_TIMEOUT_SECONDS = 60.0
 
 
@@ -35,10 +37,12 @@ async def list_pages(
     """Fetches one page ahead of the caller. Raises a 410 `ApiError` if the snapshot expires on the way."""
 
     async def fetch(token: str) -> Page:
+        nonlocal page_size
         # No resourceVersion: any value could be answered from a stale cache, and "0" would ignore the limit.
         params = {"limit": str(page_size), "fieldSelector": field_selector, "continue": token}
         params = {name: value for name, value in params.items() if value}
         body = await client.request("GET", resource, params=params, timeout=_PAGE_TIMEOUT_SECONDS)
+        page_size = max(1, min(2 * page_size, page_size * _LARGEST_PAGE_BYTES // max(len(body), 1)))
         try:
             return _decode_page(body)
         except ValueError as error:

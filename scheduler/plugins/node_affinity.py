@@ -41,6 +41,7 @@ class NodeAffinity(FilterPlugin[Pod], ScorePlugin[_Preferences]):
     args: Args
     wakes_on = Change.NODE_LABELS
     judges_by_shape = True
+    judges_node_alone = True
 
     @cached_property
     def _added(self) -> rules.NodeAffinity:

@@ -12,6 +12,7 @@ class NodePorts(FilterPlugin[tuple[HostPort, ...]]):
 
     wakes_on = Change.POD_LEFT
     judges_by_shape = True
+    judges_node_alone = True
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> tuple[HostPort, ...] | Skip:
         return pod.host_ports or SKIP
@@ -22,5 +23,7 @@ class NodePorts(FilterPlugin[tuple[HostPort, ...]]):
                 yield kept_off_by(holders, _PORTS_TAKEN, what=f"port {port} is held by")
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
+        if event.change is Change.NODE_ADDED:
+            return True
         freed = [port for left in event.pods for port in left.host_ports]
         return bool(freed) and (lambda pod: any(port.clashes(other) for port in pod.host_ports for other in freed))

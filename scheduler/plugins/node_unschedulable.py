@@ -11,6 +11,7 @@ class NodeUnschedulable(FilterPlugin[Pod]):
 
     wakes_on = Change.NODE_TAINTS
     judges_by_shape = True
+    judges_node_alone = True
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> Pod | Skip:
         return SKIP if any(toleration.tolerates(_CORDON) for toleration in pod.tolerations) else pod

@@ -23,6 +23,7 @@ class TaintToleration(FilterPlugin[Pod], ScorePlugin[Pod]):
 
     wakes_on = Change.NODE_TAINTS
     judges_by_shape = True
+    judges_node_alone = True
 
     def filter(self, pod: Pod, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
         def detail(row: int) -> str:

@@ -16,8 +16,14 @@ class Run(NamedTuple):
     cpu_ms: float
     """A pod. It includes the Events written after the last binding."""
     mebibytes: float
+    timely_events: float
+    """The share of the pods that had their Scheduled Event at the last binding."""
     events: float
-    """The share of the pods that got their Scheduled Event."""
+    """The share that had it in the end."""
+
+
+async def _scheduled_events(admin):
+    return sum([1 async for _ in list_all(admin.client, EVENTS, field_selector="reason=Scheduled")])
 
 
 async def drain(saved, name, plugins):
@@ -25,10 +31,11 @@ async def drain(saved, name, plugins):
         count, began = len(pending.pods), time.monotonic()
         with contender(name, plane, plugins=plugins) as process:
             ended = await pending.until_bound(count, process)
+            timely = await _scheduled_events(admin)
             await until_quiet(process, plane.apiserver, limit=60)
             cpu, memory = cpu_seconds(process), peak_mebibytes(process)
-        events = sum([1 async for _ in list_all(admin.client, EVENTS, field_selector="reason=Scheduled")])
-    return Run(count / (ended - began), 1000 * cpu / count, memory, events / count)
+        events = await _scheduled_events(admin)
+    return Run(count / (ended - began), 1000 * cpu / count, memory, timely / count, events / count)
 
 
 async def measure(name, *, runs, only):
@@ -60,4 +67,4 @@ def rows(name, results):
             f"{value:.{digits}f} ({min(column):.{digits}f}-{max(column):.{digits}f})"
             for value, column, digits in zip(middle, zip(*runs, strict=True), (0, 2, 0), strict=False)
         ]
-        yield name, each, *figures, f"{min(run.events for run in runs):.0%}", against
+        yield name, each, *figures, f"{middle.timely_events:.0%}, {min(run.events for run in runs):.0%}", against

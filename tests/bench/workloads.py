@@ -123,6 +123,8 @@ WORKLOADS = {
     "preempt": Workload((nodes, preempt), ("Berth", "kube-scheduler")),
     "full": Workload((nodes, running, basic)),
     "gangs": Workload(
-        (nodes, pod_group_definition, gangs), ("Berth",), {"multiPoint": {"enabled": [{"name": "Coscheduling"}]}}
+        (nodes, pod_group_definition, gangs),
+        ("Berth",),
+        {"multiPoint": {"enabled": [{"name": "Coscheduling"}], "disabled": [{"name": "PrioritySort"}]}},
     ),
 }

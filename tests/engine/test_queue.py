@@ -63,8 +63,8 @@ def test_a_woken_pod_backs_off_behind_others_but_an_idle_cycle_takes_it_early():
 
 
 def test_the_cycle_rests_after_an_early_attempt_in_vain():
-    harness = scene(make_node("n1"), make_pod("p", cpu=9))
-    assert wakes(harness, add=[make_node("n2")])
+    harness = scene(make_node("n1", unschedulable=True), make_pod("p"))
+    assert wakes(harness, add=[make_node("n2", unschedulable=True)])
     harness.add(make_node("n3"))
     assert engine_of(harness).next_unit() == []
     harness.advance(0.05)

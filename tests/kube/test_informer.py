@@ -92,7 +92,7 @@ async def test_it_lists_in_pages_then_follows_changes(admin, proxy, proxied):
         await mirror.holds(*"acdef")
 
     assert mirror.calls[5] == "+a"
-    assert len(proxy.seen("GET")) == 3
+    assert [request.query["limit"] for request in proxy.seen("GET")] == ["2", "4"]
     assert [mirror.counts[what] for what in ("lists", "ADDED", "DELETED")] == [1, 1, 1]
 
 

@@ -34,6 +34,18 @@ WAITERS = {
         {"enough goes": [RIVAL], "a pod shrinks": on_node("rival", cpu=1), "the node grows": node(cpu=9)},
         {"too little goes": [on_node("small")], "a pod comes": X, "a label changes": node(zone="b")},
     ),
+    "room or a toleration": (
+        [RIVAL, make_node("n2", taints=[m.taint("a")])],
+        {"cpu": 2},
+        {"a fitting node arrives": make_node("n3")},
+        {"a small node arrives": make_node("n3", cpu=1), "a tainted one does": make_node("n3", taints=[m.taint("b")])},
+    ),
+    "room or a third zone": (
+        [X, make_node("n2", zone="b", cpu=1), app_pod("x2", "x", "n2")],
+        {"cpu": 2, "topologySpreadConstraints": [spread(ZONE, "x") | {"minDomains": 3}]},
+        {"even a small node arrives there": make_node("n3", zone="c", cpu=1)},
+        {},
+    ),
     "cordon": ([node(unschedulable=True)], {}, {"it is lifted": node()}, {"a pod goes": [BYSTANDER]}),
     "taint": (
         [node(taints=[m.taint("a")])],

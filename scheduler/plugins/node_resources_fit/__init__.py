@@ -43,6 +43,7 @@ class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
     args: Args
     wakes_on = Change.POD_LEFT | Change.POD_CHANGED | Change.NODE_ALLOCATABLE
     judges_by_shape = True
+    judges_node_alone = True
     reports_all = True
 
     def __init__(self, args: Args | None = None) -> None:
