@@ -48,9 +48,12 @@ class Covers(Generic[T]):
 
     def _touch_pods(self, number: int) -> None:
         if self._in_column:
-            selector = PodSelector(self._selectors[number], frozenset([self.by_number[number].namespace]))
-            for slot in self._placed.queries.search(PodQuery((selector,), terminating=True)):
+            for slot in self._slots(number):
                 self._placed.table.columns.touch(slot)
+
+    def _slots(self, number: int) -> list[int]:
+        selector = PodSelector(self._selectors[number], frozenset([self.by_number[number].namespace]))
+        return self._placed.queries.search(PodQuery((selector,), terminating=True))
 
     def numbers(self, pod: Pod, *, blanket: bool = True) -> list[int]:
         """Without `blanket`, empty selectors and pods without labels are passed over, as kube-scheduler does."""
@@ -76,7 +79,8 @@ class Covers(Generic[T]):
             numbers = self.numbers(pods[slot], blanket=blanket) if slot in pods else []
             return SEVERAL if len(numbers) > 1 else sum(numbers)
 
-        return self._placed.table.columns.get((self, blanket), compute)
+        covered = (slot for number in self.by_number for slot in self._slots(number))
+        return self._placed.table.columns.get((self, blanket), compute, nonzero=covered)
 
 
 class Charges:

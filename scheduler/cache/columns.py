@@ -61,10 +61,10 @@ class _Column:
         self._data = data
         self.view = read_only(data)
 
-    def grow(self, size: int) -> None:
+    def grow(self, size: int, nonzero: Iterable[int] | None) -> None:
         known = len(self._data)
         self._hold(padded(self._data, size))
-        self.refresh(range(known, size))
+        self.refresh(range(known, size) if nonzero is None or known else nonzero)
 
     def refresh(self, rows: Iterable[int]) -> None:
         for row in rows:
@@ -94,14 +94,15 @@ class DerivedColumns:
         if self._columns:
             self._touched.add(row)
 
-    def get(self, name: Hashable, compute: Callable[[int], int]) -> Numbers:
+    def get(self, name: Hashable, compute: Callable[[int], int], *, nonzero: Iterable[int] | None = None) -> Numbers:
+        """`nonzero` yields every row that may have a value, so that the first reading can pass over the rest."""
         if self._touched:
             for column in self._columns.values():
                 column.refresh(self._touched)
             self._touched.clear()
         column = self._columns.recall(name, lambda: _Column(compute))
         if len(column.view) < self._rows.size:
-            column.grow(self._rows.size)
+            column.grow(self._rows.size, nonzero)
         return column.view
 
 
