@@ -33,7 +33,7 @@ class Advisers:
         """The extenders that must be asked before the unit gets its verdict."""
         needed = tuple(each for each in self._extenders if any(each.wants(pod.resource_names) for pod in unit))
         # Advice only takes nodes away. And while part of a gang waited for it, the rest would find nobody to join.
-        if needed and self._engine.gang_key(unit[0]):
+        if needed and self._engine.roster.key(unit[0]):
             verdicts = self._engine.judge(unit)
             if all(isinstance(verdict, Unplaced) and not verdict.plan for verdict in verdicts):
                 return ()

@@ -10,7 +10,6 @@ from dataclasses import replace
 from random import Random
 
 from scheduler.cache.cache import Cache, Clock
-from scheduler.cache.containers import MultiMap
 from scheduler.cache.trial import Trial
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.filtering import check_mask
@@ -21,6 +20,7 @@ from scheduler.engine.parking import AnyChange, Parking
 from scheduler.engine.post_filter import Licence
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import Entry, Queue, State
+from scheduler.engine.roster import Roster
 from scheduler.engine.verdicts import Advice, Placement, Unplaced, Verdict
 from scheduler.framework import Change, Cluster, Event, Gang, Plugin, Pod, Refusal
 from scheduler.model.kinds import Known
@@ -58,7 +58,7 @@ class Engine:
             observer=observer,
         )
         self._any_change = AnyChange()
-        self._gang_members: MultiMap[Hashable, str] = MultiMap()
+        self.roster = Roster(profiles, self.cluster, observer)
         self._spared: dict[str, float] = {}
         self._in_doubt: set[str] = set()
         """Assumed pods whose node has changed under them."""
@@ -78,15 +78,14 @@ class Engine:
 
     def _track(self, pod: Pod, *, pending: bool) -> None:
         entry = self.queue.entries.get(pod.uid)
-        if entry and (gang := self.gang_key(entry.pod)):
-            self._gang_members.discard(gang, pod.uid)
+        if entry:
+            self.roster.discard(entry.pod)
         if not pending:
             if entry:
                 self.queue.remove(entry)
                 self._in_doubt.discard(pod.uid)
             return
-        if gang := self.gang_key(pod):
-            self._gang_members.add(gang, pod.uid)
+        self.roster.add(pod)
         if entry is None:
             self.queue.add(pod)
             return
@@ -128,9 +127,9 @@ class Engine:
         if entry is None:
             return []
         unit = [entry.pod]
-        gang = self.gang_of(entry.pod)
+        gang = self.roster.gang_of(entry.pod)
         if gang and len(gang.placed) < gang.min_members:
-            entries = map(self.queue.entries.__getitem__, self._gang_members[self.gang_key(entry.pod)])
+            entries = map(self.queue.entries.__getitem__, self.roster.pending_with(entry.pod))
             others = [other for other in entries if other.state in _WAITING]
             # Until enough members exist, each newcomer is answered alone, or a large gang would take quadratic time.
             if len(gang.placed) + 1 + len(others) >= gang.min_members:
@@ -148,7 +147,7 @@ class Engine:
 
     def _judge(self, unit: Sequence[Pod], advice: Mapping[str, Advice]) -> list[Verdict]:
         first, cycle, licence = unit[0], self.cycle_of(unit[0]), self._licence(unit)
-        plugin, gang = cycle.profile.gangs, self._gang(first)
+        plugin, gang = cycle.profile.gangs, self.roster.ask(first)
         if plugin is None or gang is None:
             return [cycle.judge(first, licence=licence, advice=advice.get(first.uid))]
         if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
@@ -221,7 +220,7 @@ class Engine:
         rejectors = {plugins.get(name, self._any_change) for name in verdict.rejectors}
         alike: Hashable = pod.uid
         if not alone:
-            alike = self.gang_key(pod)
+            alike = self.roster.key(pod)
         elif not verdict.plan and not entry.rounds and all(plugin.judges_by_shape for plugin in rejectors):
             alike = pod.shape
         times = [*self._spared.values(), *([verdict.retry_at] if verdict.retry_at else [])]
@@ -246,10 +245,10 @@ class Engine:
         self._in_doubt.discard(pod.uid)
         if (entry := self.queue.entries.get(pod.uid)) is None or assumed is None:
             return
-        if gang := self.gang_of(entry.pod):
+        if gang := self.roster.gang_of(entry.pod):
             # Half a gang is useless, so the rest keeps its room. A gang with no member placed keeps none.
             if not gang.placed:
-                for uid in list(self._gang_members[self.gang_key(entry.pod)]):
+                for uid in list(self.roster.pending_with(entry.pod)):
                     self.cache.nominate(self.queue.entries[uid].pod, "")
             elif len(gang.placed) < gang.min_members:
                 self.cache.nominate(entry.pod, assumed.node_name)
@@ -282,38 +281,9 @@ class Engine:
             if entry and entry.state is State.UNSCHEDULABLE and any(pod.uid in staying for pod in nomination.awaited):
                 self.queue.release(entry, "ForceActivate")
 
-    def gang_key(self, pod: Pod) -> tuple[str, str, str] | None:
-        """The pod's profile, namespace and gang, if it is in one."""
-        plugin = self.cycle_of(pod).profile.gangs
-        if plugin:
-            with suppress(PluginError), Step(self._observer, "Gang") as step:
-                step.running(plugin)
-                return (pod.scheduler_name, pod.namespace, name) if (name := plugin.gang_name(pod)) else None
-        return None
-
-    def _gang(self, pod: Pod) -> Gang | Refusal | None:
-        plugin = self.cycle_of(pod).profile.gangs
-        if plugin is None:
-            return None
-        with Step(self._observer, "Gang") as step:
-            step.running(plugin)
-            if not plugin.gang_name(pod):
-                return None
-            gang = plugin.gang(pod, self.cluster)
-            if not isinstance(gang, Refusal) and not (isinstance(gang, Gang) and isinstance(gang.min_members, int)):
-                raise TypeError("gang must return a Refusal, or a Gang whose min_members is a whole number")
-            return gang
-
-    def gang_of(self, pod: Pod) -> Gang | None:
-        try:
-            gang = self._gang(pod)
-        except PluginError:
-            return None
-        return gang if isinstance(gang, Gang) else None
-
     def _sort_key(self, entry: Entry) -> tuple[float, ...]:
         """The profile's order, except that the rest of a partly placed gang goes first within its leading term."""
-        plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self.gang_of(entry.pod)
+        plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self.roster.gang_of(entry.pod)
         lead, rest = float("inf"), [entry.queued_at]
         with suppress(PluginError), Step(self._observer, "QueueSort") as step:
             step.running(plugin)

@@ -39,7 +39,7 @@ class Recheck:
         # Its binding failed, and it has since gone to a node that the plan knows nothing of.
         if (placed := engine.cache.placed.get(victim.uid)) and placed.node_name != victim.node_name:
             return False
-        if engine.gang_key(nominated[0].pod) and not engine.gang_of(nominated[0].pod):
+        if engine.roster.key(nominated[0].pod) and not engine.roster.gang_of(nominated[0].pod):
             return False
         if self._alone is None:
             return all(self._is_undisturbed(node, pods) for node, pods in self._as_planned.items())

@@ -99,7 +99,7 @@ def check(world):
         if entry.state is State.UNSCHEDULABLE:
             pod = entry.pod
             nominated = engine.cache.nominated_node(pod.uid) and pod.uid
-            units.setdefault(engine.gang_key(pod) or nominated or pod.shape, []).append(pod)
+            units.setdefault(engine.roster.key(pod) or nominated or pod.shape, []).append(pod)
     for unit in units.values():
         placements = [verdict for verdict in engine.judge(unit) if isinstance(verdict, Placement)]
         assert not placements, world.harness.pending[placements[0].pod.name]

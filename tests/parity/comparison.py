@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from scheduler.model.storage import SELECTED_NODE
 from scheduler.sandbox import manifests
 from tests.parity import random_pods
+from tests.parity.changes import Changes
 from tests.parity.dice import NAMESPACES, Dice
 from tests.parity.intended import CAUSES
 from tests.parity.outcome import differences
@@ -46,13 +47,14 @@ class Comparison:
         for first in range(0, count, VERDICTS_PER_CLUSTER):
             dice = Dice(f"{self._seed}/{first}")
             world = World(self._pair, dice)
+            changes = Changes(world, self._pair, dice)
             await world.build()
             for number in range(first + 1, min(first + VERDICTS_PER_CLUSTER, count) + 1):
                 await world.carry_out(await self._compare(world.offer(), number))
                 if until(self.tally):
                     return self.tally
                 if dice.chance(0.45):
-                    await world.change()
+                    await changes.make_one()
                     self.tally.changes += 1
             await world.clear()
             self._say(f"{number} verdicts, {len(self.tally.unlisted)} unlisted differences")

@@ -149,7 +149,7 @@ class _Inquiry:
 
     def _gang(self) -> Gang | None:
         plugin = self._profile.gangs
-        if plugin is None or self._engine.gang_key(self._pod) is None:
+        if plugin is None or self._engine.roster.key(self._pod) is None:
             return None
         with Step(Observer(), "Gang") as step:
             step.running(plugin)
@@ -158,14 +158,14 @@ class _Inquiry:
 
     def _fellows(self) -> list[Pod]:
         """The other members that the scheduler would try together with the pod."""
-        scene, key = self._scene, self._engine.gang_key(self._pod)
+        scene, key = self._scene, self._engine.roster.key(self._pod)
         waiting = (
             replace(other, scheduler_name=self._profile.name)
             for other in scene.objects
             if isinstance(other, Pod) and not other.node_name and other.deleted is None
             if other.scheduler_name == scene.pod.scheduler_name
         )
-        members = (other for other in waiting if self._engine.gang_key(other) == key)
+        members = (other for other in waiting if self._engine.roster.key(other) == key)
         return [other for other in members if not held_back(other, self._profile, self._engine.cluster)]
 
     def _area_around(self, seat: Placement, gang: Gang, unit: list[Pod]) -> Area | None:
