@@ -35,14 +35,14 @@ async def main(options):
             options.chart.write_text(chart.draw(results))
     for study in (STUDIES[name] for name in chosen if name in STUDIES):
         print_heading(study.HEADING)
-        async for row in study.rows():
+        async for row in study.rows(options.runs):
             print_row(row)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join([*WORKLOADS, *STUDIES])}; by default all")
-    parser.add_argument("--runs", type=int, default=3, help="for each workload and contender")
+    parser.add_argument("--runs", type=int, default=3, help="of each row, except in crowded")
     parser.add_argument("--only", action="append", choices=WORKLOADS["basic"].contenders, help="run just this one")
     parser.add_argument("--chart", type=Path, help="write the throughput chart to this SVG file")
     arguments = parser.parse_args()

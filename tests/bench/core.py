@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from random import Random
+from statistics import median
 
 import psutil
 
@@ -14,6 +15,7 @@ from scheduler.config import load_config
 from scheduler.engine.engine import Engine
 from scheduler.model.kinds import from_manifest
 from tests.bench import workloads
+from tests.bench.figures import take_turns
 
 HEADING = ("Nodes", "Running pods", "Label values", "Selectors", "Plain pod, µs", "Mixed pod, µs", "Memory, MiB")
 _SIZES = (
@@ -59,8 +61,11 @@ def measure(node_count, pod_count, label_values, selectors):
     return *times, (psutil.Process().memory_info().rss - before) / 2**20
 
 
-async def rows():
-    for size in _SIZES:
-        with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as own_process:
-            figures = await asyncio.wrap_future(own_process.submit(measure, *size))
-        yield *(f"{each:,}" for each in size), *(f"{each:.0f}" for each in figures)
+async def _in_own_process(size):
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as own_process:
+        return await asyncio.wrap_future(own_process.submit(measure, *size))
+
+
+async def rows(runs):
+    for size, found in (await take_turns(_SIZES, _in_own_process, runs)).items():
+        yield *(f"{each:,}" for each in size), *(f"{median(column):.0f}" for column in zip(*found, strict=True))

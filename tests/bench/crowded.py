@@ -118,7 +118,8 @@ async def _longest_stall(plane, process):
     return max(delays)
 
 
-async def rows():
+async def rows(_runs):
+    """One run, since it uses its victims up and its control plane is slow to start."""
     async with fresh_plane(await snapshot((workloads.nodes, workloads.running))) as plane, plane.admin() as admin:
         await admin.load(_obstacles())
         theirs = await _kube_scheduler_times(plane, admin)

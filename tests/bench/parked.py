@@ -4,12 +4,14 @@ import asyncio
 import signal
 import time
 from itertools import count
+from statistics import median
 
 from scheduler.model.resource import PODS
 from scheduler.sandbox.manifests import reference
 from tests.bench import workloads
 from tests.bench.clusters import cpu_seconds, fresh_plane, snapshot, until_quiet
 from tests.bench.contenders import contender, watch_pending
+from tests.bench.figures import take_turns, with_range
 from tests.support.daemon import metric
 from tests.support.waiting import eventually, running
 
@@ -23,6 +25,9 @@ def too_big_alike():
 
 def too_big_distinct():
     return (workloads.pod(f"parked-{i}", cpu=f"{5000 + i}m") for i in range(5000))
+
+
+_PARKED = {"none": (), "5,000 alike": (too_big_alike,), "5,000, no two alike": (too_big_distinct,)}
 
 
 async def churn(admin, first):
@@ -43,8 +48,9 @@ async def _core_share(process, seconds):
     return (cpu_seconds(process) - before) / seconds
 
 
-async def _measure(layers):
-    async with fresh_plane(await snapshot(layers)) as plane, plane.admin() as admin, watch_pending(admin) as pending:
+async def _measure(name):
+    saved = await snapshot((workloads.nodes, *_PARKED[name]))
+    async with fresh_plane(saved) as plane, plane.admin() as admin, watch_pending(admin) as pending:
         with contender("Berth", plane) as process:
             await process.ready()
 
@@ -66,9 +72,10 @@ async def _measure(layers):
     return quiet, busy, _NEW_PODS / (ended - began)
 
 
-async def rows():
-    baseline = None
-    for name, layers in (("none", ()), ("5,000 alike", (too_big_alike,)), ("5,000, no two alike", (too_big_distinct,))):
-        quiet, busy, rate = await _measure((workloads.nodes, *layers))
-        baseline = baseline or rate
-        yield name, f"{quiet:.1%}", f"{busy:.1%}", f"{rate:.0f}", f"{rate / baseline:.0%}"
+async def rows(runs):
+    results = await take_turns(_PARKED, _measure, runs)
+    baseline = median(rate for _, _, rate in results["none"])
+    for name, found in results.items():
+        quiet, busy, rates = zip(*found, strict=True)
+        shares = with_range(quiet, ".1%"), with_range(busy, ".1%")
+        yield name, *shares, with_range(rates, ".0f"), f"{median(rates) / baseline:.0%}"

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from scheduler.kube.listing import list_all
 from scheduler.model.resource import EVENTS
-from tests.bench.clusters import cpu_seconds, fresh_plane, progress, snapshot, until_quiet
+from tests.bench.clusters import cpu_seconds, fresh_plane, snapshot, until_quiet
 from tests.bench.contenders import contender, peak_mebibytes, watch_pending
+from tests.bench.figures import take_turns, with_range
 from tests.bench.workloads import WORKLOADS
 
 
@@ -39,15 +40,10 @@ async def drain(saved, name, plugins):
 
 
 async def measure(name, *, runs, only):
-    """Each contender's runs. They take turns, so that a slow spell of the machine hits them alike."""
     workload = WORKLOADS[name]
     saved = await snapshot(workload.layers)
-    results = {each: [] for each in workload.contenders if not only or each in only}
-    for _ in range(runs):
-        for each, found in results.items():
-            found.append(run := await drain(saved, each, workload.plugins))
-            progress(f"  {name}, {each}: {run.rate:.0f} pods/s, {run.cpu_ms:.2f} ms a pod, {run.mebibytes:.0f} MiB")
-    return results
+    contenders = [each for each in workload.contenders if not only or each in only]
+    return await take_turns(contenders, lambda each: drain(saved, each, workload.plugins), runs)
 
 
 def typical(runs):
@@ -63,8 +59,5 @@ def rows(name, results):
         if each == "Berth" and "kube-scheduler" in results:
             rate, cpu, memory = (a / b for a, b in zip(middle[:3], typical(results["kube-scheduler"])[:3], strict=True))
             against = f"{rate:.2f}x rate, {cpu:.2f}x CPU, {memory:.2f}x memory"
-        figures = [
-            f"{value:.{digits}f} ({min(column):.{digits}f}-{max(column):.{digits}f})"
-            for value, column, digits in zip(middle, zip(*runs, strict=True), (0, 2, 0), strict=False)
-        ]
+        figures = map(with_range, zip(*runs, strict=True), (".0f", ".2f", ".0f"))
         yield name, each, *figures, f"{middle.timely_events:.0%}, {min(run.events for run in runs):.0%}", against
