@@ -12,7 +12,7 @@ from scheduler.config import ConditionTaints, Config, ExtenderConfig, load_confi
 
 
 def check_config(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The configuration file.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The configuration file, or - for standard input.")],
     plugin: PluginOption = None,
 ) -> None:
     """Validate a configuration file and print what it means.
@@ -54,7 +54,7 @@ def _extender(extender: ExtenderConfig) -> str:
 
 
 def _taints(taints: ConditionTaints) -> Iterator[str]:
-    yield f"condition taints on at most {taints.max_tainted_nodes} nodes" + (" (dry run)" if taints.dry_run else "")
+    yield f"condition taints with maxTaintedNodes {taints.max_tainted_nodes}" + (" (dry run)" if taints.dry_run else "")
     for rule in taints.rules:
         where = ",".join(f"{key}={value}" for key, value in sorted(rule.node_selector.items())) or "any node"
         yield (

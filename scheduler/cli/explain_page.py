@@ -25,7 +25,7 @@ def print_explanation(report: Explanation, *, only_node: str | None) -> None:
     if report.remedies:
         page.heading("What would help" + (f" {report.gang.next}" if report.gang and report.gang.next else ""))
         page.pairs([(remedy.node, ", and ".join(remedy.changes)) for remedy in report.remedies])
-    if closing := list(_closing(report)):
+    if closing := list(_closing(report, only_node)):
         page.line("")
         page.pairs(closing)
 
@@ -117,13 +117,15 @@ def _cause_rows(cause: Cause, by_name: dict[str, NodeResult], *, spare: int) -> 
     return rows
 
 
-def _closing(report: Explanation) -> Iterator[tuple[str, str]]:
-    if report.preemption:
+def _closing(report: Explanation, only_node: str | None) -> Iterator[tuple[str, str]]:
+    if report.preemption and only_node not in (None, report.preemption.node):
+        yield "Preemption", f"would choose another node, {report.preemption.node}."
+    elif report.preemption:
         yield "Preemption", _preemption(report.preemption)
     elif report.verdict == "does-not-fit" and (at := report.message.find("preemption: ")) >= 0:
         reason = report.message[at:].removeprefix("preemption: ")
-        same = report.condition and report.condition.message.endswith(reason)
-        yield "Preemption", "would not help." if same else f"would not help: {reason}"
+        brief = only_node or (report.condition and report.condition.message.endswith(reason))
+        yield "Preemption", "would not help." if brief else f"would not help: {reason}"
     yield from (("Note", note) for note in report.notes)
 
 

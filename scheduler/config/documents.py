@@ -4,6 +4,7 @@ Configuration and manifests both come through here. It knows no Kubernetes kind 
 """
 
 import codecs
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from scheduler.config.json_syntax import parse_json
 from scheduler.config.yaml_syntax import parse_yaml
 
 MIB = 1 << 20
+STDIN = "<stdin>"
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _BYTE_ORDER_MARKS = {
@@ -76,6 +78,9 @@ class Document:
 
 
 def read_file(path: Path, *, max_bytes: int) -> list[Document]:
+    """`-` is standard input."""
+    if str(path) == "-":
+        return read_stream(sys.stdin.buffer, file=STDIN, max_bytes=max_bytes)
     try:
         with path.open("rb") as stream:
             return read_stream(stream, file=str(path), max_bytes=max_bytes)

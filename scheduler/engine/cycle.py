@@ -119,7 +119,7 @@ class Cycle:
         if remedy.plan and remedy.plan.dry_run:
             message += f" {describe_dry_run(remedy.plan)}"
         elif remedy.reasons and not remedy.plan:
-            message += f" {', '.join(remedy.reasons)}"
+            message += f" {' '.join(remedy.reasons)}"
         return Unplaced(
             pod=pod,
             message=message,

@@ -32,10 +32,12 @@ class Berth(Process):
         first = {**head, "leaderElection": {"leaderElect": False}, **(config or {})}
         self.config_file.write_text(yaml.safe_dump_all([first, *documents]))
         options = ["--config", self.config_file, "--kubeconfig", kubeconfig, "--listen", f"127.0.0.1:{port}"]
+        env = {name: value for name, value in os.environ.items() if not name.startswith("BERTH_")}
         super().__init__(
             [sys.executable, "-m", "scheduler", "run", *map(str, options), *args],
             log_file=directory / f"berth-{port}.log",
-            env={name: value for name, value in os.environ.items() if not name.startswith("BERTH_")},
+            # A daemon that is killed leaves the copies of its certificates behind.
+            env=env | {"TMPDIR": str(directory)},
         )
         self.name = "berth"
 

@@ -7,6 +7,7 @@ import pytest
 
 from scheduler.cli import main
 from scheduler.cli.terminal import printable
+from tests.support.commands import CONFIG, command
 
 HEADER = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
 
@@ -46,6 +47,11 @@ def test_bad_input_exits_2_with_one_safe_line_a_problem(check_config):
     code, out, err = check_config(HEADER + '"\\e[2J\\nerror": 1\nparallelism: 0')
     assert (code, out, len(err.splitlines())) == (2, "", 2)
     assert "c.yaml:3: \\x1b[2J\\nerror: unknown field" in err
+
+
+def test_check_config_reads_standard_input():
+    assert command("check-config", "-", stdin=json.dumps(CONFIG)).out.endswith("The configuration is valid.\n")
+    assert command("check-config", "-", stdin=json.dumps(CONFIG | {"profile": []})).err.startswith("error: <stdin>:1:")
 
 
 def test_printable_escapes_controls_and_keeps_letters():

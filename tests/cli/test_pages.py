@@ -15,10 +15,10 @@ STYLE = re.compile(r"\x1b\[[0-9;]*m")
 
 @pytest.fixture
 def shown(capsys, monkeypatch):
-    def shown(report, *, terminal=False):
+    def shown(report, *, terminal=False, node=None):
         monkeypatch.setenv("COLUMNS", "80")
         monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
-        print_explanation(report, only_node=None)
+        print_explanation(report, only_node=node)
         return capsys.readouterr().out
 
     return shown
@@ -45,6 +45,20 @@ def test_a_piped_explanation_is_plain_columns(shown):
         "\n"
         "Preemption  would evict default/low (priority 0) to make room on n1.\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("priority", "node", "expected"),
+    [
+        (5, "n1", "would evict default/low (priority 0) to make room on n1."),
+        (5, "n2", "would choose another node, n1."),
+        (0, "n1", "would not help."),
+    ],
+)
+def test_an_answer_for_one_node_names_no_victim_for_another(shown, priority, node, expected):
+    cluster = m.node("n1"), m.pod("low", cpu=3, node="n1"), m.node("n2", cpu=1)
+    report = explained(m.pod("web", cpu=2, priority=priority), *cluster, node=node)
+    assert shown(report, node=node).endswith(f"Preemption  {expected}\n")
 
 
 def test_five_thousand_nodes_fit_one_screen_and_each_is_counted(shown):

@@ -127,7 +127,7 @@ UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "rea
     [
         ({"schedulingGates": [{"name": "quota"}]}, "waiting for scheduling gates: [quota]"),
         ({"scheduler": "breth"}, 'is one running for schedulerName "breth"? Did you mean "berth"?'),
-        ({"scheduler": "other", "status": UNSCHEDULABLE}, "has rules that the profile berth lacks"),
+        ({"scheduler": "other", "status": UNSCHEDULABLE}, "runs with other rules than were used here"),
         ({"claims": ["data"]}, "claim data is waiting for a volume to be provisioned for n1"),
     ],
 )

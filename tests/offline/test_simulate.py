@@ -170,7 +170,7 @@ def test_draining_moves_all_but_the_nodes_own_pods(simulate, selector):
     result = simulate(*ZONES, args=["--drain", selector])
     assert (result.code, nodes_of(result)) == (1, {"web": "b1", "bare": None})
     assert {pod["previousNode"] for pod in result.json["pods"]} == {"a1"}
-    assert "1 of the moved pods have no controller" in result.json["notes"][0]
+    assert "with no controller, which nothing would recreate in a cluster: 1" in result.json["notes"][0]
 
 
 def test_a_new_node_is_a_healthy_copy_with_its_own_name_and_daemons(simulate):

@@ -69,9 +69,9 @@ def test_each_victim_carries_the_rule_that_it_broke():
 @pytest.mark.parametrize(
     ("more", "args", "reason"),
     [
-        ([], {"maxVictims": 1}, "no 1 or fewer victims of lower priority within disruption budgets make room."),
-        ([budget("x", 1)], {}, "no 10 or fewer victims of lower priority within disruption budgets make room."),
-        ([app_pod("equal", "x", "n1", priority=9)], {"maxTrials": 1}, "no 10 or fewer victims of lower priority"),
+        ([], {"maxVictims": 1}, "found no set of up to 1 victims within disruption budgets that makes room."),
+        ([budget("x", 1)], {}, "found no set of up to 10 victims within disruption budgets that makes room."),
+        ([app_pod("equal", "x", "n1", priority=9)], {"maxTrials": 1}, "found no set of up to 10 victims"),
         ([], {"maxTrials": 2}, "found no victims in 2 trials (maxTrials)."),
     ],
     ids=["maxVictims", "a budget for one of two", "refuted without a trial", "maxTrials"],

@@ -28,7 +28,7 @@ def test_the_demo_plays_every_scene_and_cleans_up_after_ctrl_c(tmp_path):
     assert demo.returncode == 130
     assert "Traceback" not in output
     assert not [child for child in children if child.is_running()]
-    assert not list(tmp_path.glob("berth-*"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_bad_version_is_bad_input():

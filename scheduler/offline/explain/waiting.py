@@ -41,8 +41,8 @@ def _causes(scene: Scene, cluster: Cluster, *, fits: bool) -> Iterator[str]:
         yield "Its last attempt ended in an error; see the recorded condition."
     elif fits:
         yield (
-            f"{pod.scheduler_name} has not tried it again since room came free, or has rules that the profile "
-            f"{scene.profile.name} lacks: pass its configuration with --config."
+            f"The scheduler {pod.scheduler_name} has not tried it again since room came free, or runs with other "
+            "rules than were used here: pass its configuration with --config."
         )
 
 

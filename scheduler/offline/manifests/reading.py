@@ -2,13 +2,12 @@
 
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scheduler.config.documents import MIB, Document, read_file, read_stream
+from scheduler.config.documents import MIB, STDIN, Document, read_file
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
 from scheduler.config.fields import SUBDOMAIN_RULE, is_subdomain
 from scheduler.model.kinds import RESOURCES
@@ -38,7 +37,6 @@ _CLUSTER_WIDE = {
     "CSIDriver",
     "VolumeAttachment",
 }
-_STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -55,7 +53,7 @@ def read_manifests(sources: Iterable[str | Path], *, namespace: str = "default")
     reader = _Reader(namespace)
     for source in dict.fromkeys(map(str, sources)):
         if source == "-":
-            reader.add_all(_not_empty(read_stream(sys.stdin.buffer, file=_STDIN, max_bytes=MAX_BYTES), _STDIN))
+            reader.add_all(_not_empty(read_file(Path(source), max_bytes=MAX_BYTES), STDIN))
         elif os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
             reader.add_directory(Path(source))
         else:

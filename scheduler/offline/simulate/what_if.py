@@ -96,7 +96,7 @@ def _move_pods(manifests: Sequence[Manifest], drained: set[str], namespaces: set
     # An ephemeral volume goes with its pod, and the next pod gets a new one.
     changed.manifests = [m for m in changed.manifests if m.kind != "PersistentVolumeClaim" or m.controller not in moved]
     if bare:
-        changed.notes.append(f"{bare} of the moved pods have no controller: in a cluster, nothing would recreate them.")
+        changed.notes.append(f"Moved pods with no controller, which nothing would recreate in a cluster: {bare}.")
     return changed
 
 

@@ -122,4 +122,4 @@ class CrossNodePreemption(_Preemption):
         if search.exhausted:
             return _Found(candidates, f"found no victims in {args.max_trials} trials (maxTrials).", exhausted=True)
         within = " within disruption budgets" if situation.strict else ""
-        return _Found(candidates, f"no {args.max_victims} or fewer victims of lower priority{within} make room.")
+        return _Found(candidates, f"found no set of up to {args.max_victims} victims{within} that makes room.")
