@@ -53,6 +53,8 @@ class PodIndex:
         self.table = PodTable(nodes.rows, nominal=nominal)
         self.queries = PodQueries(self.table, namespace_labels)
         self.volumes = AttachedVolumes(nodes.rows)
+        self.volumes_in_use = AttachedVolumes(nodes.rows)
+        """Like `volumes`, but VolumeAttachments hold nothing here."""
         self.holders: dict[Hashable, Group] = {}
         self._requested: dict[int, dict[str, int]] = {}
         self._scored: dict[int, dict[str, int]] = {}
@@ -70,7 +72,7 @@ class PodIndex:
         self._charge(pod, row, 1)
         self.queries.add(pod, slot, row)
         if pod.host_ports or pod.claims or pod.disks or pod.inline_volumes:
-            self.volumes.hold(pod.uid, row, self._volumes_of(pod))
+            self._hold_volumes(pod, row)
             for key in _holdings(pod):
                 if key not in self.holders:
                     self.holders[key] = Group(self.table)
@@ -88,6 +90,7 @@ class PodIndex:
         self._charge(pod, row, -1)
         self.queries.remove(pod, slot, row)
         self.volumes.release(uid)
+        self.volumes_in_use.release(uid)
         for key in _holdings(pod):
             self.holders[key].remove(slot, row)
             if not self.holders[key].slots:
@@ -100,6 +103,11 @@ class PodIndex:
         self.table.remove(slot, row)
         return pod
 
+    def _hold_volumes(self, pod: Pod, row: int) -> None:
+        volumes = self._volumes_of(pod)
+        self.volumes.hold(pod.uid, row, volumes)
+        self.volumes_in_use.hold(pod.uid, row, volumes)
+
     def _charge(self, pod: Pod, row: int, sign: int) -> None:
         self._usage.touch(row)
         for sums, amounts in ((self._requested, pod.requests.amounts), (self._scored, pod.requests.scored_placed)):
@@ -111,8 +119,7 @@ class PodIndex:
         """Looks up the volumes of the claim's users again."""
         if group := self.holders.get(claim_key(namespace, name)):
             for slot in group.slots:
-                pod = self.table.pods[slot]
-                self.volumes.hold(pod.uid, int(self.table.row[slot]), self._volumes_of(pod))
+                self._hold_volumes(self.table.pods[slot], int(self.table.row[slot]))
                 self.table.columns.touch(slot)
 
     def requested(self, resource: str) -> Numbers:

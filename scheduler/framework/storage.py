@@ -23,6 +23,10 @@ def _limit_resource(driver: str) -> str:
     return _LIMIT_PREFIX + driver[:23] + hashlib.sha1(driver.encode(), usedforsecurity=False).hexdigest()[:16]
 
 
+def _adjusted(counts: Numbers, rows: list[int], step: int) -> Numbers:
+    return counts + step * np.bincount(rows, minlength=len(counts)) if rows else counts
+
+
 class Storage:
     def __init__(self, cache: Cache, *, with_nominees: bool) -> None:
         self._cache = cache
@@ -35,13 +39,19 @@ class Storage:
     def attached(self, driver: str) -> Numbers:
         """How many of a driver's volumes each node has, counting those that are still detaching."""
         placed = self._cache.placed.volumes
-        counts = placed.per_node(driver)
-        if self._with_nominees:
-            held = self._cache.nominations.index.volumes.held.values()
-            coming = {(row, v) for row, volumes in held for v in volumes if v.driver == driver}
-            rows = [row for row, volume in coming if not placed.holders(volume, row)]
-            return np.add(counts, np.bincount(np.array(rows, dtype=np.intp), minlength=len(counts)))
-        return counts
+        coming = [row for row, volume in self._promised(driver) if not placed.holders(volume, row)]
+        return _adjusted(placed.per_node(driver), coming, 1)
+
+    def freeable(self, driver: str) -> Numbers:
+        """How many of a driver's volumes each node would lose if all its pods left."""
+        in_use = self._cache.placed.volumes_in_use
+        staying = [row for row, volume in self._promised(driver) if in_use.holders(volume, row)]
+        return _adjusted(in_use.per_node(driver), staying, -1)
+
+    def _promised(self, driver: str) -> set[tuple[int, VolumeId]]:
+        """The volumes of the nominees that count, each with its node's row."""
+        held = self._cache.nominations.index.volumes.held.values() if self._with_nominees else ()
+        return {(row, volume) for row, volumes in held for volume in volumes if volume.driver == driver}
 
     def having(self, volume: VolumeId) -> Mask:
         """The nodes that already have a volume."""

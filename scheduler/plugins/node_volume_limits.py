@@ -113,8 +113,9 @@ def _over_limit(driver: str, volumes: list[VolumeId], cluster: Cluster) -> Rejec
     def blockers() -> Blockers:
         slots = cluster.placed.slots_on(over)
         held = np.bincount(cluster.placed.row.take(slots), weights(slots), minlength=len(used))
+        freeable = sum(storage.freeable(name) * nodes for name, nodes in counted_on.items())
         # A shared volume stays until its last pod goes, which weights cannot express.
-        return Blockers(None, excess, weights=weights, exact=(held == used) & (new == len(volumes)))
+        return Blockers(None, excess, weights=weights, exact=(held == freeable) & (new == len(volumes)))
 
     over = (limits >= 0) & (new > 0) & (excess > 0)
     return Rejection(

@@ -90,6 +90,7 @@ def _of_pods(cluster):
     yield ("having",), by_node(cluster.storage.having(VolumeId(m.DRIVER, VOLUMES[0])))
     for driver in DRIVERS:
         yield ("attached", driver), by_node(cluster.storage.attached(driver))
+        yield ("freeable", driver), by_node(cluster.storage.freeable(driver))
 
 
 def _of_placed_pods(cluster, *, budgets):

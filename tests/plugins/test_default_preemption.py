@@ -95,3 +95,12 @@ def test_the_holder_of_the_only_attach_slot_goes_and_nobody_else_while_it_detach
     assert (harness.run(), harness.evicted, harness.pending["p"].nominated_node) == ({}, ["holder"], "n1")
     harness.remove(attachment)
     assert (harness.run(), harness.evicted) == ({"p": "n1"}, ["holder"])
+
+
+def test_a_shared_volume_frees_one_slot_even_beside_an_attachment_that_nobody_uses():
+    volumes = *bound_claim("shared"), *bound_claim("unused"), *bound_claim("far", node_labels={ZONE: "b"})
+    harness = scene(NODES[0], m.csi_node("n1", limit=1), *volumes, m.volume_attachment("a", volume="unused", node="n1"))
+    harness.add(*(make_pod(name, node="n1", claims=["shared"]) for name in "ab"))
+    harness.advance(3600)
+    verdict = harness.verdict(make_pod("p", claims=["far"], priority=9))
+    assert verdict.message.endswith("preemption: 0/1 nodes are available: 1 node(s) exceed max volume count.")
