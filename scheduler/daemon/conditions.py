@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from datetime import UTC, datetime
 from typing import Any
 
 import structlog
@@ -10,6 +9,7 @@ import structlog
 from scheduler.daemon.context import Context
 from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiError, KubeError
 from scheduler.kube.pacing import Backoff
+from scheduler.kube.timestamps import timestamp
 from scheduler.kube.wire import identify
 from scheduler.model.pod import Pod, ScheduledCondition
 from scheduler.model.resource import PODS
@@ -18,10 +18,6 @@ log = structlog.get_logger()
 
 _WRITERS = 8
 _LONGEST_MESSAGE = 8192
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Conditions:

@@ -8,7 +8,6 @@ from typing import Any
 import structlog
 
 from scheduler.daemon.binder import Binder
-from scheduler.daemon.conditions import timestamp
 from scheduler.daemon.context import Context
 from scheduler.daemon.read_back import last_landing, read_back
 from scheduler.daemon.tasks import Load, Tasks
@@ -16,6 +15,7 @@ from scheduler.engine.recheck import Recheck
 from scheduler.engine.verdicts import Plan, Unplaced
 from scheduler.framework import Pod, Victim
 from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiError, KubeError, TransportError, Withdrawn
+from scheduler.kube.timestamps import timestamp
 from scheduler.model.resource import PODS
 
 log = structlog.get_logger()

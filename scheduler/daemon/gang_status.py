@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import structlog
 
-from scheduler.daemon.conditions import timestamp
 from scheduler.daemon.context import Context
 from scheduler.kube.client import MERGE_PATCH, ApiError, KubeError
 from scheduler.kube.events import Reference
+from scheduler.kube.timestamps import timestamp
 from scheduler.model.groups import POD_GROUP_LABEL, PodGroup
 from scheduler.model.pod import Pod
 from scheduler.model.resource import POD_GROUPS

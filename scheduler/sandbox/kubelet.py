@@ -1,12 +1,13 @@
 """Stands in for every node's kubelet: bound pods become Running and Ready, and terminating ones go away."""
 
 import asyncio
-from datetime import UTC, datetime
+import time
 
 import msgspec
 
 from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, KubeError
 from scheduler.kube.informer import Informer
+from scheduler.kube.timestamps import timestamp
 from scheduler.model.resource import PODS
 
 _WORKERS = 8
@@ -106,7 +107,7 @@ class Kubelet:
                     self._queue_after(_RETRY_SECONDS, pod)
 
     async def _start(self, pod: _Pod) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = timestamp(time.time())
         conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in _CONDITIONS]
         status = {"phase": "Running", "startTime": pod.status.start_time or now, "conditions": conditions}
         await self._client.request(

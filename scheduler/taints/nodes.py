@@ -1,12 +1,13 @@
 """Owns the part of a node that taints depend on, which taints are Berth's, and the one way they are written."""
 
+import time
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
 
 from scheduler.kube.client import JSON_PATCH, Client
+from scheduler.kube.timestamps import timestamp
 from scheduler.model.meta import Wire
 from scheduler.model.node import Taint
 from scheduler.model.resource import NODES
@@ -102,5 +103,5 @@ def _identity(entry: Mapping[str, Any]) -> Taint:
 def _new_entry(taint: Taint) -> dict[str, str]:
     entry = {"key": taint.key, "effect": taint.effect}
     if taint.effect == "NoExecute":
-        entry["timeAdded"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        entry["timeAdded"] = timestamp(time.time())
     return entry

@@ -13,7 +13,7 @@ from tests.bench import workloads
 from tests.bench.clusters import fresh_plane, snapshot, until_quiet
 from tests.bench.contenders import contender
 from tests.bench.workloads import NODES, ZONES, pod
-from tests.support.daemon import bound, metric, pending
+from tests.support.daemon import bound, metric, pending, required, spread
 from tests.support.waiting import eventually, running
 
 HEADING = ("Among 150,000 pods", "Berth", "Berth's attempt, ms", "kube-scheduler's failing attempt, ms")
@@ -39,12 +39,15 @@ def _preemptor(**rules):
 
 _CROWDING = {"app": "crowding"}
 _SCENES = {
-    "zone anti-affinity": (_preemptor(affinity=workloads.avoid({"app": "repelled"}, m.ZONE)), True),
+    "zone anti-affinity": (_preemptor(affinity=required("podAntiAffinity", {"app": "repelled"}, m.ZONE)), True),
     "zone spread": (
-        _preemptor(labels=_CROWDING, host_ports=[_PORT], topologySpreadConstraints=workloads.spread(_CROWDING)),
+        _preemptor(labels=_CROWDING, host_ports=[_PORT], topologySpreadConstraints=spread(_CROWDING)),
         True,
     ),
-    "blocked by an equal priority": (_preemptor(affinity=workloads.avoid({"app": "stubborn"}, m.ZONE)), False),
+    "blocked by an equal priority": (
+        _preemptor(affinity=required("podAntiAffinity", {"app": "stubborn"}, m.ZONE)),
+        False,
+    ),
 }
 
 

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-
-import yaml
 
 from scheduler.model.groups import POD_GROUP_LABEL
-from scheduler.model.resource import POD_GROUPS
 from scheduler.sandbox import manifests as m
+from tests.support import daemon
+from tests.support.daemon import pod_group, required, spread
 
 NODES = 5000
 ZONES = 10
 SCHEDULER = "contender"
 """Every contender answers to this name, so all get the very same objects."""
-POD_GROUP_DEFINITION = Path(__file__).parents[2] / "helm/berth/files/podgroup-crd.yaml"
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def node(i):
@@ -24,15 +20,6 @@ def node(i):
 
 def pod(name, **options):
     return m.pod(name, **{"scheduler": SCHEDULER, "cpu": "100m", "memory": "500Mi", **options})
-
-
-def avoid(labels, key):
-    return {"podAntiAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": labels}, "topologyKey": key}]}}
-
-
-def spread(labels):
-    selector = {"matchLabels": labels}
-    return [{"maxSkew": 1, "topologyKey": m.ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]
 
 
 def nodes():
@@ -46,7 +33,7 @@ def basic():
 
 def mixed_pod(i, *, group_size=20):
     labels = {"app": f"app-{i // group_size}"}
-    rules = {"affinity": avoid(labels, m.HOSTNAME), "topologySpreadConstraints": spread(labels)}
+    rules = {"affinity": required("podAntiAffinity", labels), "topologySpreadConstraints": spread(labels)}
     return pod(f"pod-{i}", cpu=f"{50 + i % 500}m", memory=f"{100_000 + i}Ki", labels=labels, **rules)
 
 
@@ -61,7 +48,7 @@ def one_spread():
 
 def anti():
     labels = {"app": "web"}
-    return (pod(f"pod-{i}", labels=labels, affinity=avoid(labels, m.HOSTNAME)) for i in range(2000))
+    return (pod(f"pod-{i}", labels=labels, affinity=required("podAntiAffinity", labels)) for i in range(2000))
 
 
 def csi():
@@ -97,12 +84,12 @@ def running():
 
 
 def pod_group_definition():
-    return [yaml.safe_load(POD_GROUP_DEFINITION.read_text())]
+    return [daemon.pod_group_definition()]
 
 
 def gangs():
     for gang in range(50):
-        yield m.reference(POD_GROUPS, f"gang-{gang}", namespace="default") | {"spec": {"minMember": 100}}
+        yield pod_group(f"gang-{gang}", 100)
         yield from (pod(f"pod-{gang}-{i}", labels={POD_GROUP_LABEL: f"gang-{gang}"}) for i in range(100))
 
 

@@ -5,7 +5,6 @@ from importlib.metadata import version
 
 import pytest
 
-from scheduler.cli import main
 from scheduler.cli.terminal import printable
 from tests.support.commands import CONFIG, command
 
@@ -13,13 +12,10 @@ HEADER = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfigu
 
 
 @pytest.fixture
-def check_config(tmp_path, monkeypatch, capsys):
+def check_config(tmp_path):
     def check_config(text):
         (tmp_path / "c.yaml").write_text(text)
-        monkeypatch.setattr(sys, "argv", ["berth", "check-config", str(tmp_path / "c.yaml")])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        return exited.value.code, *capsys.readouterr()
+        return command("check-config", tmp_path / "c.yaml")
 
     return check_config
 
