@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from scheduler.cache.collections import count
 from scheduler.cache.columns import DerivedColumns, Numbers, Rows
-from scheduler.cache.containers import count
 from scheduler.model.disks import VolumeId
 
 

@@ -1,7 +1,7 @@
 """VolumeAttachments: they keep a node's attach slot after the pod is gone, until the volume has detached."""
 
 from scheduler.cache.attached import AttachedVolumes
-from scheduler.cache.containers import MultiMap
+from scheduler.cache.collections import MultiMap
 from scheduler.cache.nodes import NodeTable
 from scheduler.cache.store import Store
 from scheduler.model.disks import VolumeId

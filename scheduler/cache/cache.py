@@ -16,7 +16,7 @@ from scheduler.cache.pod_index import PodIndex
 from scheduler.cache.store import Reservations, Store, VolumeHold
 from scheduler.cache.volumes import Volumes
 from scheduler.model.groups import DisruptionBudget, Namespace, PodGroup, Service
-from scheduler.model.kinds import Known
+from scheduler.model.kinds import AnyObject
 from scheduler.model.meta import Object
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
@@ -51,12 +51,12 @@ class Cache:
         labels = self.store.namespace_labels
         return PodIndex(self.nodes, namespace_labels=labels, volumes_of=self.volumes.used_by, nominal=nominal)
 
-    def known(self, kind: type[Known]) -> Collection[Known]:
+    def known(self, kind: type[AnyObject]) -> Collection[AnyObject]:
         if issubclass(kind, Object):
             return self.store.all(kind)
         return self.pods.values() if kind is Pod else self.nodes.nodes.values()
 
-    def put(self, item: Known) -> None:
+    def put(self, item: AnyObject) -> None:
         if isinstance(item, Pod):
             self._put_pod(item)
         elif isinstance(item, Node):
@@ -69,7 +69,7 @@ class Cache:
             self.store.put(item)
             self._object_changed(item, previous, item)
 
-    def remove(self, item: Known) -> None:
+    def remove(self, item: AnyObject) -> None:
         if isinstance(item, Pod):
             self._remove_pod(item.uid)
         elif isinstance(item, Node):

@@ -5,7 +5,7 @@ from enum import Flag, auto
 from typing import NamedTuple
 
 from scheduler.model import groups, storage
-from scheduler.model.kinds import RESOURCES, Known
+from scheduler.model.kinds import RESOURCES, AnyObject
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 
@@ -75,11 +75,11 @@ class Event(NamedTuple):
     """One change, which the cluster already shows. `old` is None for an addition, and `new` for a removal."""
 
     change: Change
-    old: Known | None = None
-    new: Known | None = None
+    old: AnyObject | None = None
+    new: AnyObject | None = None
 
     @property
-    def subject(self) -> Known | None:
+    def subject(self) -> AnyObject | None:
         """The object as it is now, or as it last was."""
         return self.new or self.old
 

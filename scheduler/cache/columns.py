@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler.cache.containers import Memo
+from scheduler.cache.collections import Memo
 
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.intp]

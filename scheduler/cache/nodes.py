@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from scheduler.cache.collections import Memo, count
 from scheduler.cache.columns import DerivedColumns, Indexes, Interned, Mask, Numbers, Rows, padded, read_only
-from scheduler.cache.containers import Memo, count
 from scheduler.model.node import Node, Taint, Toleration, untolerated
 from scheduler.model.selectors import NodeSelector, Requirement, Selector
 

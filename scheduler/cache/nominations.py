@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from scheduler.cache.containers import MultiMap
+from scheduler.cache.collections import MultiMap
 from scheduler.cache.pod_index import PodIndex
 from scheduler.model.pod import Pod
 

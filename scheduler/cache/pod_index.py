@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Iterator
 
 from scheduler.cache.attached import AttachedVolumes
+from scheduler.cache.collections import count
 from scheduler.cache.columns import DerivedColumns, Numbers
-from scheduler.cache.containers import count
 from scheduler.cache.nodes import NodeTable
 from scheduler.cache.pod_queries import NamespaceLabels, PodQueries
 from scheduler.cache.pod_table import Group, PodTable

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from scheduler.cache.containers import MultiMap
+from scheduler.cache.collections import MultiMap
 from scheduler.cache.pod_table import Group, PodTable
 from scheduler.cache.selector_index import SelectorIndex
 from scheduler.model.meta import Labels

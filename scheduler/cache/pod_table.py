@@ -6,8 +6,8 @@ from itertools import chain
 
 import numpy as np
 
+from scheduler.cache.collections import MultiMap, count
 from scheduler.cache.columns import DerivedColumns, Indexes, Mask, Numbers, Rows, padded, read_only
-from scheduler.cache.containers import MultiMap, count
 from scheduler.model.pod import NOT_STARTED, Pod, importance
 
 

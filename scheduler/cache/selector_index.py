@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Generic, TypeVar
 
-from scheduler.cache.containers import MultiMap, count
+from scheduler.cache.collections import MultiMap, count
 from scheduler.model.selectors import Selector
 
 T = TypeVar("T", bound=Hashable)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from scheduler.cache.containers import MultiMap
+from scheduler.cache.collections import MultiMap
 from scheduler.cache.nodes import NodeTable
 from scheduler.cache.offers import Offers
 from scheduler.cache.store import Store

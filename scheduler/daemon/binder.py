@@ -12,10 +12,10 @@ from scheduler.daemon.bindings import NO_LONGER_FITS, Bindings
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
 from scheduler.daemon.plugin_api import PluginApi
-from scheduler.daemon.tasks import Load, Tasks, let_cancellation_through
+from scheduler.daemon.tasks import InFlightLimiter, Tasks, let_cancellation_through
 from scheduler.engine.observer import PluginError
 from scheduler.engine.queue import Entry
-from scheduler.engine.verdicts import Placement
+from scheduler.engine.results import Placement
 from scheduler.extenders import Extender, ExtenderError
 from scheduler.framework import SKIP, BindError, Binding, Plugin, Pod, PreBindPlugin
 
@@ -29,7 +29,7 @@ _UNSEEN_SECONDS = 10.0
 
 
 class Binder:
-    def __init__(self, context: Context, tasks: Tasks, load: Load, conditions: Conditions) -> None:
+    def __init__(self, context: Context, tasks: Tasks, load: InFlightLimiter, conditions: Conditions) -> None:
         self._context = context
         self._engine = context.engine
         self._tasks = tasks
@@ -55,7 +55,7 @@ class Binder:
         if task:
             task.cancel()
             self._engine.bind_failed(pod, error=False)
-            self._context.feed.changed.set()
+            self._context.informers.changed.set()
         return task is not None
 
     async def find_lost_bindings(self) -> None:
@@ -70,7 +70,7 @@ class Binder:
                 if not landed and pod.uid in self._unseen:
                     del self._unseen[pod.uid]
                     self._engine.bind_failed(pod)
-                    self._context.feed.changed.set()
+                    self._context.informers.changed.set()
 
     def pod_seen(self, pod: Pod) -> None:
         if pod.uid not in self._engine.cache.assumed:
@@ -105,7 +105,7 @@ class Binder:
         except BindError as error:
             self._preparing.pop(pod.uid, None)
             self._engine.bind_failed(pod)
-            context.feed.changed.set()
+            context.informers.changed.set()
             context.metrics.attempt("error", profile.name, time.monotonic() - began)
             if pod.uid in self._engine.queue.entries:
                 self._conditions.report(pod, str(error), error=True)

@@ -5,7 +5,7 @@ from functools import partial
 
 from scheduler.daemon.context import Context
 from scheduler.daemon.read_back import last_landing, read_back
-from scheduler.daemon.tasks import Load
+from scheduler.daemon.tasks import InFlightLimiter
 from scheduler.framework import BindError
 from scheduler.kube.client import ApiError, KubeError, Withdrawn
 from scheduler.kube.pacing import Backoff
@@ -18,7 +18,7 @@ _TRIES_BEFORE_TELLING = 3
 
 
 class Bindings:
-    def __init__(self, context: Context, load: Load) -> None:
+    def __init__(self, context: Context, load: InFlightLimiter) -> None:
         self._context = context
         self._cache = context.engine.cache
         self._load = load

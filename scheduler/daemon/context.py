@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scheduler.daemon.feed import Feed
+from scheduler.daemon.informers import Informers
 from scheduler.daemon.metrics import Metrics
 from scheduler.engine.engine import Engine
 from scheduler.extenders import Extender
@@ -16,7 +16,7 @@ from scheduler.model.resource import PODS
 @dataclass(frozen=True, kw_only=True)
 class Context:
     engine: Engine
-    feed: Feed
+    informers: Informers
     client: Client
     """Fenced: its writes fail unless this replica leads."""
     recorder: EventRecorder

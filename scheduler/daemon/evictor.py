@@ -10,9 +10,9 @@ import structlog
 from scheduler.daemon.binder import Binder
 from scheduler.daemon.context import Context
 from scheduler.daemon.read_back import last_landing, read_back
-from scheduler.daemon.tasks import Load, Tasks
-from scheduler.engine.recheck import Recheck
-from scheduler.engine.verdicts import Plan, Unplaced
+from scheduler.daemon.tasks import InFlightLimiter, Tasks
+from scheduler.engine.preemption.recheck import Recheck
+from scheduler.engine.results import Plan, Unplaced
 from scheduler.framework import Pod, Victim
 from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiError, KubeError, TransportError, Withdrawn
 from scheduler.kube.timestamps import timestamp
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 
 class Evictor:
-    def __init__(self, context: Context, tasks: Tasks, load: Load, binder: Binder) -> None:
+    def __init__(self, context: Context, tasks: Tasks, load: InFlightLimiter, binder: Binder) -> None:
         self._context = context
         self._engine = context.engine
         self._tasks = tasks
@@ -59,7 +59,7 @@ class Evictor:
             self._context.event(preemptor, "FailedPreemption", "Preempting", note, warning=True)
             log.warning("stopped evicting", preemptor=str(preemptor), victim=str(victim.pod), error=str(error))
         self._engine.evictions_over(verdicts, remaining=[victim.pod for _, _, victim in todo], refused=refused)
-        self._context.feed.changed.set()
+        self._context.informers.changed.set()
 
     async def _evict(self, preemptor: Pod, plan: Plan, victim: Victim, *, wanted: Callable[[], bool]) -> None:
         pod, node_name = victim.pod, plan.chosen.node_name

@@ -17,15 +17,15 @@ from scheduler.config import Config
 from scheduler.config.settings import Settings
 from scheduler.daemon.context import Context
 from scheduler.daemon.endpoints import CannotListen, serving
-from scheduler.daemon.feed import Feed
+from scheduler.daemon.informers import Informers
 from scheduler.daemon.kubelet_rejections import KubeletRejections
 from scheduler.daemon.leadership import Leadership
+from scheduler.daemon.loop import lead
 from scheduler.daemon.memory import manage_memory
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.permissions import BINDING, PermissionCheck, needed_permissions
 from scheduler.daemon.refresher import Refresher
 from scheduler.daemon.tasks import background
-from scheduler.daemon.term import lead
 from scheduler.daemon.watchdog import watch_the_loop
 from scheduler.engine.engine import Engine
 from scheduler.engine.profile import Profile
@@ -74,7 +74,7 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
         extenders = [await stack.enter_async_context(Extender(each)) for each in scheduler.extenders]
         context = Context(
             engine=engine,
-            feed=Feed(reader, engine, extenders, metrics),
+            informers=Informers(reader, engine, extenders, metrics),
             client=writer,
             recorder=EventRecorder(event_writer, instance=socket.gethostname()),
             metrics=metrics,
@@ -138,12 +138,18 @@ class _Daemon:
     def problems(self) -> list[str]:
         """Why this replica is not ready. A standby with a warm cache is."""
         missing = [f"RBAC does not allow Berth to {permission}" for permission in self._permissions.missing]
-        return missing + self._context.feed.problems() + ([] if self._permissions.tried.is_set() else ["checking RBAC"])
+        return (
+            missing
+            + self._context.informers.problems()
+            + ([] if self._permissions.tried.is_set() else ["checking RBAC"])
+        )
 
     def _paused(self) -> bool:
         """A stale cache leads to wrong bindings, and evicting for a pod that cannot be bound is pointless."""
         return (
-            bool(self._context.feed.problems()) or BINDING in self._permissions.missing or not self._leadership.held()
+            bool(self._context.informers.problems())
+            or BINDING in self._permissions.missing
+            or not self._leadership.held()
         )
 
     def _catch_signals(self) -> None:
@@ -154,9 +160,9 @@ class _Daemon:
         context = self._context
         self._catch_signals()
         async with background() as tasks:
-            tasks.start(manage_memory(context.feed.synced))
+            tasks.start(manage_memory(context.informers.synced))
             await self._leadership.try_at_once()
-            for work in (context.feed, self._permissions, self._refresher, context.recorder):
+            for work in (context.informers, self._permissions, self._refresher, context.recorder):
                 tasks.start(work.run())
             for name in context.engine.cycles:
                 tasks.start(KubeletRejections(self._reader, name, context.metrics, leading=self._leadership.held).run())
@@ -172,7 +178,7 @@ class _Daemon:
                 await self._leadership.resign()
 
     async def _warm(self) -> None:
-        await self._context.feed.synced()
+        await self._context.informers.synced()
         await self._permissions.tried.wait()
         await self._refresher.primed()
 
@@ -180,7 +186,7 @@ class _Daemon:
         context = self._context
         await self._warm()
         if behind:
-            await context.feed.catch_up()
+            await context.informers.catch_up()
         log.info("scheduling", nodes=context.engine.cluster.node_count, pending=len(context.engine.queue.entries))
         self._scheduling = True
         try:
@@ -194,7 +200,7 @@ class _Daemon:
         return clean
 
     async def _check_version(self) -> None:
-        await self._context.feed.synced()
+        await self._context.informers.synced()
         with suppress(KubeError, ValueError, KeyError):
             version = msgspec.json.decode(await self._reader.get_path("/version"))
             if (int(version["major"]), int(version["minor"].rstrip("+"))) > NEWEST_TESTED:

@@ -46,6 +46,6 @@ class Refresher:
             else:
                 if changed is not False:
                     context.engine.notice(Event(Change.OUTSIDE))
-                    context.feed.changed.set()
+                    context.informers.changed.set()
             self._tried[plugin].set()
             await asyncio.sleep(pause)

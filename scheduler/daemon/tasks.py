@@ -44,7 +44,7 @@ class Tasks:
         return not self._running or not (await asyncio.wait(self._running, timeout=timeout))[1]
 
 
-class Load:
+class InFlightLimiter:
     """Counts the writes under way: enter it around each. The cycle waits for `room`."""
 
     def __init__(self, limit: int) -> None:

@@ -7,13 +7,13 @@ import numpy as np
 
 from scheduler.cache.cache import Cache
 from scheduler.cache.trial import Trial
-from scheduler.engine.filtering import Filters, Screening
-from scheduler.engine.guard import Guard
+from scheduler.engine.filtering import FilterResult, Filters
 from scheduler.engine.observer import Observer, Step
-from scheduler.engine.post_filter import Licence, PostFilters, Remedy
+from scheduler.engine.preemption.guard import NominationGuard
+from scheduler.engine.preemption.post_filter import PostFilterResult, PostFilters, PreemptionLimits
 from scheduler.engine.profile import Profile
+from scheduler.engine.results import ExtenderResult, Placement, Plan, ScheduleResult, Unplaced
 from scheduler.engine.scoring import Scores, score_nodes
-from scheduler.engine.verdicts import Advice, Placement, Plan, Unplaced, Verdict
 from scheduler.framework import Area, Candidate, Indexes, Mask, Pod, Rejection, count_reasons, summarize
 from scheduler.framework.findings import first_failures
 
@@ -24,7 +24,9 @@ _GUARD = "nominated pods"
 
 
 class Cycle:
-    def __init__(self, cache: Cache, profile: Profile, guard: Guard, random: Random, observer: Observer) -> None:
+    def __init__(
+        self, cache: Cache, profile: Profile, guard: NominationGuard, random: Random, observer: Observer
+    ) -> None:
         self._cache = cache
         self._guard = guard
         self._random = random
@@ -34,61 +36,66 @@ class Cycle:
         self.cluster = self.filters.cluster
         self._post_filters = PostFilters(cache, profile, self.filters, random, observer)
 
-    def judge(
-        self, pod: Pod, *, licence: Licence | None, advice: Advice | None = None, area: Area | None = None
-    ) -> Verdict:
-        """Without a licence to evict, PostFilter does not run. Raises PluginError."""
+    def schedule(
+        self,
+        pod: Pod,
+        *,
+        limits: PreemptionLimits | None,
+        advice: ExtenderResult | None = None,
+        area: Area | None = None,
+    ) -> ScheduleResult:
+        """Without a limits to evict, PostFilter does not run. Raises PluginError."""
         if pod.unsupported:
             return Unplaced(
                 pod=pod, message=f"Berth does not support {', '.join(pod.unsupported)}, so it will not bind this pod"
             )
         if not self.cluster.node_count:
             return Unplaced(pod=pod, message="no nodes available to schedule pods")
-        screening = self._screen(pod, advice, area)
-        row = self._choose(pod, screening, advice)
+        filtered = self._screen(pod, advice, area)
+        row = self._choose(pod, filtered, advice)
         if row is None:
-            return self._refuse(pod, screening, licence, advice)
+            return self._refuse(pod, filtered, limits, advice)
         return Placement(pod, self.cluster.node(row).name, self.reserve(pod, row))
 
-    def _screen(self, pod: Pod, advice: Advice | None, area: Area | None) -> Screening:
+    def _screen(self, pod: Pod, advice: ExtenderResult | None, area: Area | None) -> FilterResult:
         nodes = self.cluster.nodes
-        screening = self.filters.run(pod, nodes & area.nodes if area else nodes, timed=True)
+        filtered = self.filters.run(pod, nodes & area.nodes if area else nodes, timed=True)
         if area and self.profile.gangs:
             outside = Rejection(~area.nodes, f"node(s) were outside the gang's {area.name}", resolvable=False)
-            screening.reject(self.profile.gangs.name, outside, nodes)
+            filtered.reject(self.profile.gangs.name, outside, nodes)
         if advice and advice.offered is not None:
             by_reason: dict[str, list[str]] = {}
             for name, reason in advice.failed.items():
                 by_reason.setdefault(reason, []).append(name)
             for reason, names in by_reason.items():
-                screening.reject(
-                    "extender", Rejection(self.cluster.named(names), reason, resolvable=False), screening.passing
+                filtered.reject(
+                    "extender", Rejection(self.cluster.named(names), reason, resolvable=False), filtered.passing
                 )
             unseen = Rejection(~self.cluster.named(advice.offered), _NOT_OFFERED, resolvable=False)
-            screening.reject("extender", unseen, screening.passing)
-        return screening
+            filtered.reject("extender", unseen, filtered.passing)
+        return filtered
 
     def score(self, pod: Pod, rows: Indexes) -> Scores:
         return score_nodes(pod, rows, self.cluster, self.profile, self._observer)
 
-    def _choose(self, pod: Pod, screening: Screening, advice: Advice | None) -> int | None:
+    def _choose(self, pod: Pod, filtered: FilterResult, advice: ExtenderResult | None) -> int | None:
         """The best row that no waiting preemptor objects to."""
         for _ in range(_MAX_OBJECTIONS):
-            row = self._best(pod, screening, advice)
+            row = self._best(pod, filtered, advice)
             if row is None or not self._cache.nominations.guarded:
                 return row
             if (objection := self._guard.objection(pod, self.cluster.node(row).name)) is None:
                 return row
-            screening.reject(_GUARD, objection, screening.passing)
+            filtered.reject(_GUARD, objection, filtered.passing)
         assert objection
-        screening.reject(_GUARD, Rejection(screening.passing, objection.reason, resolvable=False), screening.passing)
+        filtered.reject(_GUARD, Rejection(filtered.passing, objection.reason, resolvable=False), filtered.passing)
         return None
 
-    def _best(self, pod: Pod, screening: Screening, advice: Advice | None) -> int | None:
+    def _best(self, pod: Pod, filtered: FilterResult, advice: ExtenderResult | None) -> int | None:
         nominated = self._cache.nominated_node(pod.uid)
-        if nominated and screening.passing[row := self.cluster.row(nominated)]:
+        if nominated and filtered.passing[row := self.cluster.row(nominated)]:
             return row
-        rows = np.flatnonzero(screening.passing)
+        rows = np.flatnonzero(filtered.passing)
         if len(rows) > 1:
             total = self.score(pod, rows).total
             if advice and advice.scores:
@@ -104,18 +111,20 @@ class Cycle:
                 reserved.update(plugin.reserve(pod, self.cluster, row))
         return reserved
 
-    def _refuse(self, pod: Pod, screening: Screening, licence: Licence | None, advice: Advice | None) -> Unplaced:
-        findings, count = list(first_failures(screening.findings)), self.cluster.node_count
+    def _refuse(
+        self, pod: Pod, filtered: FilterResult, limits: PreemptionLimits | None, advice: ExtenderResult | None
+    ) -> Unplaced:
+        findings, count = list(first_failures(filtered.findings)), self.cluster.node_count
         reasons = count_reasons(findings)
         message = (
-            f"0/{count} nodes are available: {screening.refusal}." if screening.refusal else summarize(count, reasons)
+            f"0/{count} nodes are available: {filtered.refusal}." if filtered.refusal else summarize(count, reasons)
         )
-        remedy = Remedy(overtaken=_NOT_OFFERED in reasons)
-        if licence and self.profile.post_filters and not remedy.overtaken:
+        remedy = PostFilterResult(stale=_NOT_OFFERED in reasons)
+        if limits and self.profile.post_filters and not remedy.stale:
             resolvable = self.cluster.nodes
             for finding in findings:
                 resolvable = resolvable & ~finding.unresolvable
-            remedy = self._remedy(pod, resolvable, licence, advice)
+            remedy = self._remedy(pod, resolvable, limits, advice)
         if remedy.plan and remedy.plan.dry_run:
             message += f" {describe_dry_run(remedy.plan)}"
         elif remedy.reasons and not remedy.plan:
@@ -123,22 +132,24 @@ class Cycle:
         return Unplaced(
             pod=pod,
             message=message,
-            overtaken=remedy.overtaken,
+            stale=remedy.stale,
             rejectors=frozenset(remedy.rejectors.union(finding.plugin for finding in findings)),
             retry_at=remedy.retry_at,
             plan=remedy.plan,
         )
 
-    def _remedy(self, pod: Pod, resolvable: Mask, licence: Licence, advice: Advice | None) -> Remedy:
+    def _remedy(
+        self, pod: Pod, resolvable: Mask, limits: PreemptionLimits, advice: ExtenderResult | None
+    ) -> PostFilterResult:
         """Evicts nobody for a node that a waiting preemptor would then keep the pod off."""
         rejectors: set[str] = set()
         for _ in range(_MAX_OBJECTIONS):
-            remedy = self._post_filters.run(pod, resolvable, licence, advice)
+            remedy = self._post_filters.run(pod, resolvable, limits, advice)
             remedy.rejectors |= rejectors
             if not remedy.plan or (objection := self._objection_to(pod, remedy.plan.chosen)) is None:
                 return remedy
             resolvable, rejectors = resolvable & ~objection.nodes, remedy.rejectors | {_GUARD}
-        return Remedy(rejectors=rejectors)
+        return PostFilterResult(rejectors=rejectors)
 
     def _objection_to(self, pod: Pod, candidate: Candidate) -> Rejection | None:
         if not self._cache.nominations.guarded:

@@ -13,17 +13,17 @@ from scheduler.cache.cache import Cache, Clock
 from scheduler.cache.trial import Trial
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.filtering import check_mask
-from scheduler.engine.gangs import GangSearch, any_of
-from scheduler.engine.guard import Guard
+from scheduler.engine.gangs.pending import PendingGangs
+from scheduler.engine.gangs.search import GangSearch, any_of
 from scheduler.engine.observer import Observer, PluginError, Step
-from scheduler.engine.parking import AnyChange, Parking
-from scheduler.engine.post_filter import Licence
+from scheduler.engine.preemption.guard import NominationGuard
+from scheduler.engine.preemption.post_filter import PreemptionLimits
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import Entry, Queue, State
-from scheduler.engine.roster import Roster
-from scheduler.engine.verdicts import Advice, Placement, Unplaced, Verdict
+from scheduler.engine.queue.unschedulable import AnyChange, UnschedulablePods
+from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced
 from scheduler.framework import Change, Cluster, Event, Gang, Plugin, Pod, Refusal
-from scheduler.model.kinds import Known
+from scheduler.model.kinds import AnyObject
 
 # How long a pod whose eviction was refused is left out of the search for victims.
 _SPARED_SECONDS = 30.0
@@ -46,9 +46,11 @@ class Engine:
         self._observer = observer = observer or Observer()
         self.cache = Cache(clock, self.notice)
         self.cluster = Cluster(self.cache)
-        guard = Guard(self.cache, lambda pod: (self.cycle_of(pod).profile, self.cycle_of(pod).filters), observer)
+        guard = NominationGuard(
+            self.cache, lambda pod: (self.cycle_of(pod).profile, self.cycle_of(pod).filters), observer
+        )
         self.cycles = {profile.name: Cycle(self.cache, profile, guard, random, observer) for profile in profiles}
-        self._parking = Parking(self.cluster, observer)
+        self._parking = UnschedulablePods(self.cluster, observer)
         self.queue = Queue(
             clock=clock,
             parking=self._parking,
@@ -58,7 +60,7 @@ class Engine:
             observer=observer,
         )
         self._any_change = AnyChange()
-        self.roster = Roster(profiles, self.cluster, observer)
+        self.gangs = PendingGangs(profiles, self.cluster, observer)
         self._spared: dict[str, float] = {}
         self._in_doubt: set[str] = set()
         """Assumed pods whose node has changed under them."""
@@ -66,12 +68,12 @@ class Engine:
     def cycle_of(self, pod: Pod) -> Cycle:
         return self.cycles[pod.scheduler_name]
 
-    def put(self, item: Known) -> None:
+    def put(self, item: AnyObject) -> None:
         self.cache.put(item)
         if isinstance(item, Pod) and item.scheduler_name in self.cycles:
             self._track(item, pending=not item.node_name and item.deleted is None and not item.finished)
 
-    def remove(self, item: Known) -> None:
+    def remove(self, item: AnyObject) -> None:
         self.cache.remove(item)
         if isinstance(item, Pod):
             self._track(item, pending=False)
@@ -79,13 +81,13 @@ class Engine:
     def _track(self, pod: Pod, *, pending: bool) -> None:
         entry = self.queue.entries.get(pod.uid)
         if entry:
-            self.roster.discard(entry.pod)
+            self.gangs.discard(entry.pod)
         if not pending:
             if entry:
                 self.queue.remove(entry)
                 self._in_doubt.discard(pod.uid)
             return
-        self.roster.add(pod)
+        self.gangs.add(pod)
         if entry is None:
             self.queue.add(pod)
             return
@@ -127,9 +129,9 @@ class Engine:
         if entry is None:
             return []
         unit = [entry.pod]
-        gang = self.roster.gang_of(entry.pod)
+        gang = self.gangs.gang_of(entry.pod)
         if gang and len(gang.placed) < gang.min_members:
-            entries = map(self.queue.entries.__getitem__, self.roster.pending_with(entry.pod))
+            entries = map(self.queue.entries.__getitem__, self.gangs.pending_with(entry.pod))
             others = [other for other in entries if other.state in _WAITING]
             # Until enough members exist, each newcomer is answered alone, or a large gang would take quadratic time.
             if len(gang.placed) + 1 + len(others) >= gang.min_members:
@@ -138,18 +140,18 @@ class Engine:
                     unit.append(other.pod)
         return unit
 
-    def judge(self, unit: Sequence[Pod], advice: Mapping[str, Advice] | None = None) -> list[Verdict]:
+    def schedule(self, unit: Sequence[Pod], advice: Mapping[str, ExtenderResult] | None = None) -> list[ScheduleResult]:
         """Changes nothing. `advice` is by UID."""
         try:
-            return self._judge(unit, advice or {})
+            return self._schedule(unit, advice or {})
         except PluginError as error:
             return [Unplaced(pod=pod, message=str(error), error=True) for pod in unit]
 
-    def _judge(self, unit: Sequence[Pod], advice: Mapping[str, Advice]) -> list[Verdict]:
-        first, cycle, licence = unit[0], self.cycle_of(unit[0]), self._licence(unit)
-        plugin, gang = cycle.profile.gangs, self.roster.ask(first)
+    def _schedule(self, unit: Sequence[Pod], advice: Mapping[str, ExtenderResult]) -> list[ScheduleResult]:
+        first, cycle, limits = unit[0], self.cycle_of(unit[0]), self._limits(unit)
+        plugin, gang = cycle.profile.gangs, self.gangs.ask(first)
         if plugin is None or gang is None:
-            return [cycle.judge(first, licence=licence, advice=advice.get(first.uid))]
+            return [cycle.schedule(first, limits=limits, advice=advice.get(first.uid))]
         if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
             gang = Refusal(f"gang {gang.name} is waiting until {gang.min_members} of its pods exist and are ungated")
         if isinstance(gang, Refusal):
@@ -159,32 +161,34 @@ class Engine:
             areas = list(gang.areas(unit))
             for area in areas:
                 check_mask(area.nodes, self.cluster.nodes, of="an area")
-        licence = replace(licence, spared={*licence.spared, *(member.uid for member in gang.placed)})
+        limits = replace(limits, spared={*limits.spared, *(member.uid for member in gang.placed)})
         if len(gang.placed) >= gang.min_members:
-            return [cycle.judge(first, licence=licence, advice=advice.get(first.uid), area=any_of(areas))]
-        return GangSearch(self.cache, cycle, gang, unit, areas=areas, licence=licence, advice=advice).run()
+            return [cycle.schedule(first, limits=limits, advice=advice.get(first.uid), area=any_of(areas))]
+        return GangSearch(self.cache, cycle, gang, unit, areas=areas, limits=limits, advice=advice).run()
 
-    def _licence(self, unit: Sequence[Pod]) -> Licence:
+    def _limits(self, unit: Sequence[Pod]) -> PreemptionLimits:
         if self._spared:
             now = self.cache.clock()
             self._spared = {uid: until for uid, until in self._spared.items() if until > now}
         entries = [self.queue.entries[pod.uid] for pod in unit if pod.uid in self.queue.entries]
         rounds = max((entry.rounds for entry in entries), key=lambda rounds: rounds.total(), default=None)
-        return Licence(below_priority=min(pod.priority for pod in unit), spared=self._spared, rounds=rounds or {})
+        return PreemptionLimits(
+            below_priority=min(pod.priority for pod in unit), spared=self._spared, rounds=rounds or {}
+        )
 
     def current(self, unit: Sequence[Pod]) -> list[Pod]:
         """The latest copies of those pods of a unit that still wait for its verdict. Use it after an await."""
         entries = (self.queue.entries.get(pod.uid) for pod in unit)
         return [entry.pod for entry in entries if entry and entry.state is State.IN_FLIGHT]
 
-    def commit(self, unit: Sequence[Pod], verdicts: Sequence[Verdict]) -> None:
+    def commit(self, unit: Sequence[Pod], verdicts: Sequence[ScheduleResult]) -> None:
         """Call it straight after `judge`. With victims, the whole unit stays in flight until `evictions_over`."""
         evicting = False
         held = {pod.uid: node for pod in unit if (node := self.cache.nominated_node(pod.uid))} if len(unit) > 1 else {}
         for verdict in verdicts:
             if isinstance(verdict, Placement):
                 self.cache.assume(verdict.pod, verdict.node_name, verdict.reserved)
-            elif not verdict.error and not verdict.overtaken:
+            elif not verdict.error and not verdict.stale:
                 self._nominate(verdict)
                 evicting |= bool(verdict.victims)
             elif verdict.error and self.queue.entries[verdict.pod.uid].errors >= _ERRORS_WHILE_NOMINATED:
@@ -198,7 +202,7 @@ class Engine:
                 self.queue.release(entry, "GangPlaced")
             elif evicting or isinstance(outcome, Placement):
                 self.queue.settled(entry)
-            elif outcome.error or outcome.overtaken or freed:
+            elif outcome.error or outcome.stale or freed:
                 self.queue.retry(entry, error=outcome.error)
             else:
                 self._park(entry, outcome, alone=len(unit) == 1)
@@ -220,7 +224,7 @@ class Engine:
         rejectors = {plugins.get(name, self._any_change) for name in verdict.rejectors}
         alike: Hashable = pod.uid
         if not alone:
-            alike = self.roster.key(pod)
+            alike = self.gangs.key(pod)
         elif not verdict.plan and not entry.rounds and all(plugin.judges_by_shape for plugin in rejectors):
             alike = pod.shape
         times = [*self._spared.values(), *([verdict.retry_at] if verdict.retry_at else [])]
@@ -245,10 +249,10 @@ class Engine:
         self._in_doubt.discard(pod.uid)
         if (entry := self.queue.entries.get(pod.uid)) is None or assumed is None:
             return
-        if gang := self.roster.gang_of(entry.pod):
+        if gang := self.gangs.gang_of(entry.pod):
             # Half a gang is useless, so the rest keeps its room. A gang with no member placed keeps none.
             if not gang.placed:
-                for uid in list(self.roster.pending_with(entry.pod)):
+                for uid in list(self.gangs.pending_with(entry.pod)):
                     self.cache.nominate(self.queue.entries[uid].pod, "")
             elif len(gang.placed) < gang.min_members:
                 self.cache.nominate(entry.pod, assumed.node_name)
@@ -283,7 +287,7 @@ class Engine:
 
     def _sort_key(self, entry: Entry) -> tuple[float, ...]:
         """The profile's order, except that the rest of a partly placed gang goes first within its leading term."""
-        plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self.roster.gang_of(entry.pod)
+        plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self.gangs.gang_of(entry.pod)
         lead, rest = float("inf"), [entry.queued_at]
         with suppress(PluginError), Step(self._observer, "QueueSort") as step:
             step.running(plugin)

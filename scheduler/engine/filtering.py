@@ -13,7 +13,7 @@ from scheduler.framework import SKIP, Cluster, FilterPlugin, Finding, Mask, Narr
 
 
 @dataclass(slots=True)
-class Screening:
+class FilterResult:
     passing: Mask
     findings: list[Finding] = field(default_factory=list)
     refusal: str = ""
@@ -36,24 +36,24 @@ class Filters:
         self.cluster = Cluster(cache)
         self._with_nominees = Cluster(cache, with_nominees=True)
 
-    def run(self, pod: Pod, nodes: Mask, *, every_rule: bool = False, timed: bool = False) -> Screening:
+    def run(self, pod: Pod, nodes: Mask, *, every_rule: bool = False, timed: bool = False) -> FilterResult:
         """A node must pass both with and without the nominees of the pod's priority or higher.
 
         A node is dropped at the first plugin that it fails, unless `every_rule` is set.
         """
         self._nominations.focus(pod)
-        screening = Screening(nodes)
+        filtered = FilterResult(nodes)
         profile = self._profile.name if timed else ""
         if self._nominations.index.table.pods:
-            self._pass(pod, self._with_nominees, screening, nodes if every_rule else None, profile)
-            screening.with_nominees = len(screening.findings)
-            if not every_rule and not screening.passing.any():
-                return screening
+            self._pass(pod, self._with_nominees, filtered, nodes if every_rule else None, profile)
+            filtered.with_nominees = len(filtered.findings)
+            if not every_rule and not filtered.passing.any():
+                return filtered
             profile = ""
-        self._pass(pod, self.cluster, screening, nodes if every_rule else None, profile)
-        return screening
+        self._pass(pod, self.cluster, filtered, nodes if every_rule else None, profile)
+        return filtered
 
-    def _pass(self, pod: Pod, cluster: Cluster, screening: Screening, always: Mask | None, profile: str) -> None:
+    def _pass(self, pod: Pod, cluster: Cluster, filtered: FilterResult, always: Mask | None, profile: str) -> None:
         """`always` holds the nodes to ask every plugin about. Without it, each is asked about those still passing."""
         prepared: list[tuple[FilterPlugin[Any], Any]] = []
         narrowed: dict[str, Mask] = {}
@@ -65,9 +65,9 @@ class Filters:
                     continue
                 if isinstance(state, Refusal):
                     step.status = "UnschedulableAndUnresolvable"
-                    screening.refusal = screening.refusal or str(state.reason)
+                    filtered.refusal = filtered.refusal or str(state.reason)
                     rejection = Rejection(cluster.nodes, str(state.reason), resolvable=False)
-                    screening.reject(plugin.name, rejection, screening.passing if always is None else always)
+                    filtered.reject(plugin.name, rejection, filtered.passing if always is None else always)
                     if always is None:
                         return
                     continue
@@ -77,20 +77,20 @@ class Filters:
         if always is None:
             reason = f"node(s) didn't satisfy plugin(s) [{' '.join(sorted(narrowed))}]" if narrowed else ""
             for name, allowed in narrowed.items():
-                screening.reject(name, Rejection(~allowed, reason, resolvable=False), screening.passing)
+                filtered.reject(name, Rejection(~allowed, reason, resolvable=False), filtered.passing)
         with Step(self._observer, "Filter", profile) as step:
             for plugin, state in prepared:
                 step.running(plugin)
-                among = screening.passing if always is None else always
+                among = filtered.passing if always is None else always
                 for rejection in plugin.filter(state, cluster, read_only(among)):
                     _check(rejection, among)
-                    screening.reject(plugin.name, rejection, among, reports_all=plugin.reports_all)
+                    filtered.reject(plugin.name, rejection, among, reports_all=plugin.reports_all)
                 if always is not None and plugin.name in narrowed:
                     outside = Rejection(
                         ~narrowed[plugin.name], f"node(s) didn't satisfy plugin(s) [{plugin.name}]", resolvable=False
                     )
-                    screening.reject(plugin.name, outside, screening.passing)
-                if always is None and screening.passing is not among and not screening.passing.any():
+                    filtered.reject(plugin.name, outside, filtered.passing)
+                if always is None and filtered.passing is not among and not filtered.passing.any():
                     step.status = "Unschedulable"
                     return
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from scheduler.model.meta import Wire
+from scheduler.model.meta import Fields
 from scheduler.model.node import BETA_ZONE, ZONE
 
 EBS = "kubernetes.io/aws-ebs"
@@ -41,33 +41,33 @@ class Disk(NamedTuple):
     read_only: bool
 
 
-class _ById(Wire, frozen=True):
+class _ById(Fields, frozen=True):
     volume_id: str = msgspec.field(default="", name="volumeID")
 
 
-class _GcePd(Wire, frozen=True):
+class _GcePd(Fields, frozen=True):
     pd_name: str = ""
     read_only: bool = False
 
 
-class _AzureDisk(Wire, frozen=True):
+class _AzureDisk(Fields, frozen=True):
     disk_uri: str = msgspec.field(default="", name="diskURI")
     kind: str = "Managed"
 
 
-class _Iscsi(Wire, frozen=True):
+class _Iscsi(Fields, frozen=True):
     iqn: str = ""
     read_only: bool = False
 
 
-class _Rbd(Wire, frozen=True):
+class _Rbd(Fields, frozen=True):
     monitors: tuple[str, ...] | None = None
     pool: str = "rbd"
     image: str = ""
     read_only: bool = False
 
 
-class InTreeSource(Wire, frozen=True):
+class InTreeSource(Fields, frozen=True):
     """The source fields that a pod's volume and a PersistentVolume have in common."""
 
     aws_elastic_block_store: _ById | None = None

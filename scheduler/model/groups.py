@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from scheduler.model.meta import Object, Wire
+from scheduler.model.meta import Fields, Object
 from scheduler.model.quantity import Quantity, parse_amounts
-from scheduler.model.selectors import Selector, WireSelector, label_selector
+from scheduler.model.selectors import Selector, SelectorFields, label_selector
 
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
@@ -13,12 +13,12 @@ class Namespace(Object, frozen=True):
     pass
 
 
-class _MapSelector(Wire, frozen=True):
+class _MapSelector(Fields, frozen=True):
     selector: dict[str, str] = {}
 
 
-class _FullSelector(Wire, frozen=True):
-    selector: WireSelector | None = None
+class _FullSelector(Fields, frozen=True):
+    selector: SelectorFields | None = None
 
 
 class _SelectsByMap(Object, frozen=True):
@@ -53,7 +53,7 @@ class StatefulSet(_Selects, frozen=True):
     pass
 
 
-class _BudgetStatus(Wire, frozen=True):
+class _BudgetStatus(Fields, frozen=True):
     disruptions_allowed: int = 0
     disrupted_pods: dict[str, datetime | None] = {}
 
@@ -62,7 +62,7 @@ class DisruptionBudget(_Selects, frozen=True):
     status: _BudgetStatus = _BudgetStatus()
 
 
-class _PodGroupSpec(Wire, frozen=True):
+class _PodGroupSpec(Fields, frozen=True):
     min_member: int = 1
     min_resources: dict[str, Quantity] = {}
     schedule_timeout_seconds: int | None = None
@@ -71,7 +71,7 @@ class _PodGroupSpec(Wire, frozen=True):
         parse_amounts(self.min_resources)
 
 
-class _PodGroupStatus(Wire, frozen=True):
+class _PodGroupStatus(Fields, frozen=True):
     phase: str = ""
     running: int = 0
     schedule_start_time: datetime | None = None

@@ -12,9 +12,9 @@ from scheduler.model.pod import Pod
 from scheduler.model.pod_json import decode_pod
 from scheduler.model.resource import Resource
 
-Known = Pod | Node | Object
+AnyObject = Pod | Node | Object
 
-RESOURCES: dict[type[Known], Resource] = {
+RESOURCES: dict[type[AnyObject], Resource] = {
     Pod: resource.PODS,
     Node: resource.NODES,
     groups.Namespace: resource.NAMESPACES,
@@ -36,7 +36,7 @@ RESOURCES: dict[type[Known], Resource] = {
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 """The field selector for the pods that hold, or may come to hold, room on a node."""
 
-DECODERS: dict[type[Known], Callable[[bytes | msgspec.Raw], Known]] = {
+DECODERS: dict[type[AnyObject], Callable[[bytes | msgspec.Raw], AnyObject]] = {
     **{kind: msgspec.json.Decoder(kind).decode for kind in RESOURCES if issubclass(kind, Object)},
     Pod: decode_pod,
     Node: decode_node,
@@ -45,7 +45,7 @@ DECODERS: dict[type[Known], Callable[[bytes | msgspec.Raw], Known]] = {
 _BY_NAME = {(where.api_version, where.kind): kind for kind, where in RESOURCES.items()}
 
 
-def from_manifest(manifest: dict[str, Any]) -> Known | None:
+def from_manifest(manifest: dict[str, Any]) -> AnyObject | None:
     """Decodes a manifest that has the API server's defaults. None for a kind that scheduling does not read."""
     kind = _BY_NAME.get((manifest.get("apiVersion", ""), manifest.get("kind", "")))
     return DECODERS[kind](msgspec.json.encode(manifest)) if kind else None

@@ -41,11 +41,11 @@ Labels = FrozenMap[str, str]
 NO_LABELS: Labels = FrozenMap()
 
 
-class Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
+class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False):
     """A piece of an object, shaped as the API server sends it. Unnamed fields are skipped."""
 
 
-class Owner(Wire, frozen=True):
+class Owner(Fields, frozen=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -53,7 +53,7 @@ class Owner(Wire, frozen=True):
     controller: bool = False
 
 
-class Meta(Wire, frozen=True):
+class Meta(Fields, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -65,7 +65,7 @@ class Meta(Wire, frozen=True):
     owner_references: tuple[Owner, ...] = ()
 
 
-class Object(Wire, frozen=True):
+class Object(Fields, frozen=True):
     """Any API object but a pod or a node, which are converted further because there are so many."""
 
     metadata: Meta

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from scheduler.model.meta import NO_LABELS, FrozenMap, Labels, Meta, Wire
+from scheduler.model.meta import NO_LABELS, Fields, FrozenMap, Labels, Meta
 from scheduler.model.quantity import Quantity, parse_amounts
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -17,7 +17,7 @@ BETA_REGION = "failure-domain.beta.kubernetes.io/region"
 HARD_EFFECTS = ("NoSchedule", "NoExecute")
 
 
-class Taint(Wire, frozen=True):
+class Taint(Fields, frozen=True):
     key: str
     value: str = ""
     effect: str = ""
@@ -26,7 +26,7 @@ class Taint(Wire, frozen=True):
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
 
-class Toleration(Wire, frozen=True):
+class Toleration(Fields, frozen=True):
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -64,22 +64,22 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
         return ""
 
 
-class _Image(Wire, frozen=True):
+class _Image(Fields, frozen=True):
     names: tuple[str, ...] | None = None
     size_bytes: int = 0
 
 
-class _Spec(Wire, frozen=True):
+class _Spec(Fields, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
-class _Status(Wire, frozen=True):
+class _Status(Fields, frozen=True):
     allocatable: dict[str, Quantity] = {}
     images: tuple[_Image, ...] = ()
 
 
-class _Node(Wire, frozen=True):
+class _Node(Fields, frozen=True):
     metadata: Meta
     spec: _Spec = _Spec()
     status: _Status = _Status()
@@ -103,7 +103,7 @@ def decode_node(raw: bytes | msgspec.Raw) -> Node:
     )
 
 
-class _BareNode(Wire, frozen=True):
+class _BareNode(Fields, frozen=True):
     metadata: Meta
 
 

@@ -7,19 +7,19 @@ from functools import lru_cache
 import msgspec
 from msgspec import Raw
 
-from scheduler.model.containers import Needs, needs_of
+from scheduler.model.container_json import Needs, needs_of
 from scheduler.model.disks import Disk, InTreeSource, VolumeId
-from scheduler.model.meta import SHARED_VALUES, FrozenMap, Labels, Owner, Wire, controller_of, decode_labels, shared
+from scheduler.model.meta import SHARED_VALUES, Fields, FrozenMap, Labels, Owner, controller_of, decode_labels, shared
 from scheduler.model.node import Toleration
 from scheduler.model.pod import ClaimUse, Pod, ScheduledCondition
 from scheduler.model.requests import Requests
-from scheduler.model.rules import AffinityTerm, NodeAffinity, SpreadConstraint, WireAffinity, WireSpread
+from scheduler.model.rules import AffinityFields, AffinityTerm, NodeAffinity, SpreadConstraint, SpreadFields
 from scheduler.model.selectors import EVERYTHING, Selector
 
 _ABSENT = Raw()
 
 
-class _Identity(Wire, frozen=True):
+class _Identity(Fields, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -34,7 +34,7 @@ class _Meta(_Identity, frozen=True):
     deletion_timestamp: datetime | None = None
 
 
-class _Container(Wire, frozen=True):
+class _Container(Fields, frozen=True):
     name: str = ""
     image: str = ""
     restart_policy: str = ""
@@ -42,21 +42,21 @@ class _Container(Wire, frozen=True):
     ports: Raw = _ABSENT
 
 
-class _ClaimSource(Wire, frozen=True):
+class _ClaimSource(Fields, frozen=True):
     claim_name: str = ""
 
 
 class _Volume(InTreeSource, frozen=True):
     name: str = ""
     persistent_volume_claim: _ClaimSource | None = None
-    ephemeral: Wire | None = None
+    ephemeral: Fields | None = None
 
 
-class _Named(Wire, frozen=True):
+class _Named(Fields, frozen=True):
     name: str = ""
 
 
-class _Target(Wire, frozen=True):
+class _Target(Fields, frozen=True):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
 
@@ -75,25 +75,25 @@ class _Spec(_Target, frozen=True):
     affinity: Raw = _ABSENT
     topology_spread_constraints: Raw = _ABSENT
     volumes: tuple[_Volume, ...] = ()
-    resource_claims: tuple[Wire, ...] = ()
-    scheduling_group: Wire | None = None
-    workload_ref: Wire | None = None
+    resource_claims: tuple[Fields, ...] = ()
+    scheduling_group: Fields | None = None
+    workload_ref: Fields | None = None
 
 
-class _ContainerStatus(Wire, frozen=True):
+class _ContainerStatus(Fields, frozen=True):
     name: str = ""
     resources: Raw = _ABSENT
     allocated_resources: Raw = _ABSENT
 
 
-class _Condition(Wire, frozen=True):
+class _Condition(Fields, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
     message: str = ""
 
 
-class _Status(Wire, frozen=True):
+class _Status(Fields, frozen=True):
     phase: str = ""
     reason: str = ""
     start_time: datetime | None = None
@@ -103,19 +103,19 @@ class _Status(Wire, frozen=True):
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
-class _Pod(Wire, frozen=True):
+class _Pod(Fields, frozen=True):
     metadata: _Meta
     spec: _Spec
     status: _Status = _Status()
 
 
-class _BarePod(Wire, frozen=True):
+class _BarePod(Fields, frozen=True):
     metadata: _Identity
     spec: _Target = _Target()
 
 
 _decode = msgspec.json.Decoder(_Pod).decode
-_decode_affinity = msgspec.json.Decoder(WireAffinity).decode
+_decode_affinity = msgspec.json.Decoder(AffinityFields).decode
 _controller = shared(tuple[Owner, ...], controller_of, None)
 _node_selector = shared(dict[str, str], Selector.of, EVERYTHING)
 _NO_STATUS = _ContainerStatus()
@@ -137,7 +137,7 @@ def _affinity(raw: bytes, namespace: str) -> tuple[NodeAffinity, tuple[AffinityT
 
 @lru_cache(maxsize=SHARED_VALUES)
 def _spread(raw: bytes, labels: Labels) -> tuple[SpreadConstraint, ...]:
-    return tuple(each.canonical(labels) for each in msgspec.json.decode(raw, type=list[WireSpread]))
+    return tuple(each.canonical(labels) for each in msgspec.json.decode(raw, type=list[SpreadFields]))
 
 
 @lru_cache(maxsize=SHARED_VALUES)

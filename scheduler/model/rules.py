@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from scheduler.model.meta import Wire
+from scheduler.model.meta import Fields
 from scheduler.model.selectors import (
     NOTHING,
     NodeSelector,
+    NodeSelectorFields,
+    NodeTermFields,
     PodSelector,
     Selector,
-    WireNodeSelector,
-    WireNodeTerm,
-    WireSelector,
+    SelectorFields,
     label_selector,
 )
 
@@ -48,13 +48,13 @@ class SpreadConstraint(NamedTuple):
     honors_taints: bool = False
 
 
-class _PreferredNodes(Wire, frozen=True):
+class _PreferredNodes(Fields, frozen=True):
     weight: int = 0
-    preference: WireNodeTerm = WireNodeTerm()
+    preference: NodeTermFields = NodeTermFields()
 
 
-class WireNodeAffinity(Wire, frozen=True):
-    required: WireNodeSelector | None = msgspec.field(default=None, name=_REQUIRED)
+class NodeAffinityFields(Fields, frozen=True):
+    required: NodeSelectorFields | None = msgspec.field(default=None, name=_REQUIRED)
     preferred: tuple[_PreferredNodes, ...] = msgspec.field(default=(), name=_PREFERRED)
 
     def canonical(self) -> NodeAffinity:
@@ -64,11 +64,11 @@ class WireNodeAffinity(Wire, frozen=True):
         )
 
 
-class _PodTerm(Wire, frozen=True):
+class _PodTerm(Fields, frozen=True):
     topology_key: str = ""
-    label_selector: WireSelector | None = None
+    label_selector: SelectorFields | None = None
     namespaces: tuple[str, ...] = ()
-    namespace_selector: WireSelector | None = None
+    namespace_selector: SelectorFields | None = None
 
     def canonical(self, own_namespace: str, *, repels: bool, weight: int = 0) -> AffinityTerm:
         by_label = label_selector(self.namespace_selector) if self.namespace_selector else None
@@ -77,18 +77,18 @@ class _PodTerm(Wire, frozen=True):
         return AffinityTerm(pods, self.topology_key, repels, weight)
 
 
-class _PreferredPods(Wire, frozen=True):
+class _PreferredPods(Fields, frozen=True):
     weight: int
     pod_affinity_term: _PodTerm
 
 
-class _PodAffinity(Wire, frozen=True):
+class _PodAffinity(Fields, frozen=True):
     required: tuple[_PodTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
     preferred: tuple[_PreferredPods, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
-class WireAffinity(Wire, frozen=True):
-    node_affinity: WireNodeAffinity = WireNodeAffinity()
+class AffinityFields(Fields, frozen=True):
+    node_affinity: NodeAffinityFields = NodeAffinityFields()
     pod_affinity: _PodAffinity = _PodAffinity()
     pod_anti_affinity: _PodAffinity = _PodAffinity()
 
@@ -108,11 +108,11 @@ class WireAffinity(Wire, frozen=True):
         return tuple(terms)
 
 
-class WireSpread(Wire, frozen=True):
+class SpreadFields(Fields, frozen=True):
     topology_key: str
     max_skew: int
     when_unsatisfiable: str
-    label_selector: WireSelector | None = None
+    label_selector: SelectorFields | None = None
     match_label_keys: tuple[str, ...] = ()
     min_domains: int | None = None
     node_affinity_policy: str | None = None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from scheduler.model.meta import Wire
+from scheduler.model.meta import Fields
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
@@ -113,7 +113,7 @@ class PodSelector(NamedTuple):
         ) and self.labels.matches(labels)
 
 
-class WireRequirement(Wire, frozen=True):
+class RequirementFields(Fields, frozen=True):
     key: str = ""
     operator: str = "In"
     values: tuple[str, ...] | None = None
@@ -122,14 +122,14 @@ class WireRequirement(Wire, frozen=True):
         return Requirement(self.key, self.operator, tuple(sorted(self.values or ())))
 
 
-class WireSelector(Wire, frozen=True):
+class SelectorFields(Fields, frozen=True):
     match_labels: dict[str, str] = {}
-    match_expressions: tuple[WireRequirement, ...] = ()
+    match_expressions: tuple[RequirementFields, ...] = ()
 
 
-class WireNodeTerm(Wire, frozen=True):
-    match_expressions: tuple[WireRequirement, ...] = ()
-    match_fields: tuple[WireRequirement, ...] = ()
+class NodeTermFields(Fields, frozen=True):
+    match_expressions: tuple[RequirementFields, ...] = ()
+    match_fields: tuple[RequirementFields, ...] = ()
 
     def canonical(self) -> NodeTerm:
         if not self.match_expressions and not self.match_fields:
@@ -137,18 +137,18 @@ class WireNodeTerm(Wire, frozen=True):
         return NodeTerm(all_of(self.match_expressions), all_of(self.match_fields))
 
 
-class WireNodeSelector(Wire, frozen=True):
-    node_selector_terms: tuple[WireNodeTerm, ...] | None = None
+class NodeSelectorFields(Fields, frozen=True):
+    node_selector_terms: tuple[NodeTermFields, ...] | None = None
 
     def canonical(self) -> NodeSelector:
         return NodeSelector(tuple(term.canonical() for term in self.node_selector_terms or ()))
 
 
-def all_of(requirements: Iterable[WireRequirement]) -> Selector:
+def all_of(requirements: Iterable[RequirementFields]) -> Selector:
     return Selector.of({}, (requirement.canonical() for requirement in requirements))
 
 
-def label_selector(wire: WireSelector | None) -> Selector:
+def label_selector(wire: SelectorFields | None) -> Selector:
     """An absent selector selects nothing, and an empty one everything."""
     if wire is None:
         return NOTHING

@@ -1,16 +1,16 @@
 """Volumes, claims, and the storage objects that say where they may go."""
 
 from scheduler.model.disks import InTreeSource, VolumeId
-from scheduler.model.meta import Object, Wire
+from scheduler.model.meta import Fields, Object
 from scheduler.model.quantity import Quantity, in_units, nanos
 from scheduler.model.selectors import (
     NOTHING,
     NodeSelector,
+    NodeSelectorFields,
     NodeTerm,
+    RequirementFields,
     Selector,
-    WireNodeSelector,
-    WireRequirement,
-    WireSelector,
+    SelectorFields,
     all_of,
 )
 
@@ -22,30 +22,30 @@ def _bytes(quantity: Quantity) -> int:
     return in_units("storage", nanos(quantity))
 
 
-class _Phase(Wire, frozen=True):
+class _Phase(Fields, frozen=True):
     phase: str = ""
 
 
-class _Storage(Wire, frozen=True):
+class _Storage(Fields, frozen=True):
     storage: Quantity = 0
 
     def __post_init__(self) -> None:
         _bytes(self.storage)
 
 
-class ClaimRef(Wire, frozen=True):
+class ClaimRef(Fields, frozen=True):
     namespace: str = ""
     name: str = ""
     uid: str = ""
 
 
-class _Csi(Wire, frozen=True):
+class _Csi(Fields, frozen=True):
     driver: str = ""
     volume_handle: str = ""
 
 
-class _VolumeAffinity(Wire, frozen=True):
-    required: WireNodeSelector | None = None
+class _VolumeAffinity(Fields, frozen=True):
+    required: NodeSelectorFields | None = None
 
 
 class _VolumeSpec(InTreeSource, frozen=True):
@@ -86,18 +86,18 @@ class Volume(Object, frozen=True):
         return NodeSelector(tuple(NodeTerm(term.labels) for term in required.canonical().terms)) if required else None
 
 
-class _ClaimResources(Wire, frozen=True):
+class _ClaimResources(Fields, frozen=True):
     requests: _Storage = _Storage()
 
 
-class _ClaimSpec(Wire, frozen=True):
+class _ClaimSpec(Fields, frozen=True):
     resources: _ClaimResources = _ClaimResources()
     access_modes: frozenset[str] = frozenset()
     storage_class_name: str = ""
     volume_mode: str = "Filesystem"
     volume_attributes_class_name: str = ""
     volume_name: str = ""
-    selector: WireSelector | None = None
+    selector: SelectorFields | None = None
 
 
 class Claim(Object, frozen=True):
@@ -124,8 +124,8 @@ class Claim(Object, frozen=True):
         )
 
 
-class _Topology(Wire, frozen=True):
-    match_label_expressions: tuple[WireRequirement, ...] = ()
+class _Topology(Fields, frozen=True):
+    match_label_expressions: tuple[RequirementFields, ...] = ()
 
     def selector(self) -> Selector:
         return all_of(self.match_label_expressions) if self.match_label_expressions else NOTHING
@@ -147,16 +147,16 @@ class StorageClass(Object, frozen=True):
         return NodeSelector(terms) if terms else None
 
 
-class _Allocatable(Wire, frozen=True):
+class _Allocatable(Fields, frozen=True):
     count: int | None = None
 
 
-class _NodeDriver(Wire, frozen=True):
+class _NodeDriver(Fields, frozen=True):
     name: str = ""
     allocatable: _Allocatable = _Allocatable()
 
 
-class _CsiNodeSpec(Wire, frozen=True):
+class _CsiNodeSpec(Fields, frozen=True):
     drivers: tuple[_NodeDriver, ...] | None = None
 
 
@@ -173,7 +173,7 @@ class CsiNode(Object, frozen=True):
         return self.metadata.annotations.get("storage.alpha.kubernetes.io/migrated-plugins", "").split(",")
 
 
-class _CsiDriverSpec(Wire, frozen=True):
+class _CsiDriverSpec(Fields, frozen=True):
     storage_capacity: bool = False
 
 
@@ -185,7 +185,7 @@ class StorageCapacity(Object, frozen=True):
     """A CSIStorageCapacity."""
 
     storage_class_name: str = ""
-    node_topology: WireSelector | None = None
+    node_topology: SelectorFields | None = None
     capacity: Quantity | None = None
     maximum_volume_size: Quantity | None = None
 
@@ -200,11 +200,11 @@ class StorageCapacity(Object, frozen=True):
         return -1 if size is None else _bytes(size)
 
 
-class _AttachmentSource(Wire, frozen=True):
+class _AttachmentSource(Fields, frozen=True):
     persistent_volume_name: str = ""
 
 
-class _AttachmentSpec(Wire, frozen=True):
+class _AttachmentSpec(Fields, frozen=True):
     attacher: str = ""
     node_name: str = ""
     source: _AttachmentSource = _AttachmentSource()

@@ -13,7 +13,7 @@ from scheduler.kube.client import ApiError, Client, CredentialsError, KubeError,
 from scheduler.kube.listing import list_all
 from scheduler.kube.wire import Json as RawJson
 from scheduler.kube.wire import at_any_depth
-from scheduler.model.kinds import DECODERS, RESOURCES, UNFINISHED_PODS, Known
+from scheduler.model.kinds import DECODERS, RESOURCES, UNFINISHED_PODS, AnyObject
 from scheduler.model.pod import Pod
 from scheduler.model.pod_json import decode_pod, opaque_pod
 from scheduler.model.resource import PODS, PRIORITY_CLASSES, Resource
@@ -53,7 +53,7 @@ class LiveCluster:
                 raise
         return None
 
-    async def objects(self, kinds: Iterable[type[Known]]) -> list[Known]:
+    async def objects(self, kinds: Iterable[type[AnyObject]]) -> list[AnyObject]:
         """As the scheduler reads them. A kind that may not be listed is left out, and added to `forbidden`."""
         decoders = {kind: _read_pod if kind is Pod else at_any_depth(DECODERS[kind]) for kind in kinds}
         return await self._list_each({RESOURCES[kind]: decode for kind, decode in decoders.items()})

@@ -7,7 +7,7 @@ import msgspec
 from pydantic import AfterValidator, Field, model_validator
 
 from scheduler.framework import PluginArgs
-from scheduler.model.rules import NodeAffinity, SpreadConstraint, WireNodeAffinity, WireSpread
+from scheduler.model.rules import NodeAffinity, NodeAffinityFields, SpreadConstraint, SpreadFields
 
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _QUALIFIED_NAME = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
@@ -44,18 +44,18 @@ class _FieldRequirement(PluginArgs):
     values: list[str] = Field(min_length=1, max_length=1)
 
 
-class _Term(PluginArgs):
+class SchedulingLoop(PluginArgs):
     match_expressions: list[_Requirement] = []
     match_fields: list[_FieldRequirement] = []
 
 
 class _Required(PluginArgs):
-    node_selector_terms: list[_Term] = []
+    node_selector_terms: list[SchedulingLoop] = []
 
 
 class _Preferred(PluginArgs):
     weight: int = Field(ge=0, le=100)
-    preference: _Term
+    preference: SchedulingLoop
 
 
 class NodeAffinityArg(PluginArgs):
@@ -63,7 +63,7 @@ class NodeAffinityArg(PluginArgs):
     preferred_during_scheduling_ignored_during_execution: list[_Preferred] = []
 
     def canonical(self) -> NodeAffinity:
-        return msgspec.convert(self.model_dump(by_alias=True), WireNodeAffinity).canonical()
+        return msgspec.convert(self.model_dump(by_alias=True), NodeAffinityFields).canonical()
 
 
 class SpreadArg(PluginArgs):
@@ -78,7 +78,7 @@ class SpreadArg(PluginArgs):
     match_label_keys: list[str] = []
 
     def canonical(self) -> SpreadConstraint:
-        return msgspec.convert(self.model_dump(by_alias=True), WireSpread).canonical({})
+        return msgspec.convert(self.model_dump(by_alias=True), SpreadFields).canonical({})
 
 
 class WeightedResource(PluginArgs):

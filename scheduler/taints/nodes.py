@@ -8,7 +8,7 @@ import msgspec
 
 from scheduler.kube.client import JSON_PATCH, Client
 from scheduler.kube.timestamps import timestamp
-from scheduler.model.meta import Wire
+from scheduler.model.meta import Fields
 from scheduler.model.node import Taint
 from scheduler.model.resource import NODES
 
@@ -21,23 +21,23 @@ class Change(NamedTuple):
     after: Taints
 
 
-class _Metadata(Wire, frozen=True):
+class _Metadata(Fields, frozen=True):
     name: str
     uid: str
     resource_version: str
     labels: dict[str, str] = {}
 
 
-class _Spec(Wire, frozen=True):
+class _Spec(Fields, frozen=True):
     taints: list[dict[str, Any]] | None = None  # whole, because they are written back
 
 
-class _Condition(Wire, frozen=True):
+class _Condition(Fields, frozen=True):
     type: str = ""
     status: str = ""
 
 
-class _Status(Wire, frozen=True):
+class _Status(Fields, frozen=True):
     conditions: tuple[_Condition, ...] = ()
 
 
@@ -48,7 +48,7 @@ class Reading(NamedTuple):
     position: int
 
 
-class Node(Wire, frozen=True):
+class Node(Fields, frozen=True):
     metadata: _Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()

@@ -13,10 +13,10 @@ from scheduler.assembly import build_profiles
 from scheduler.config import Config, load_config
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import State
-from scheduler.engine.verdicts import Placement, Verdict
+from scheduler.engine.results import Placement, ScheduleResult
 from scheduler.framework import Plugin, Pod
-from scheduler.model.kinds import Known
-from scheduler.offline.rehearsal import Rehearsal
+from scheduler.model.kinds import AnyObject
+from scheduler.offline.engine import OfflineEngine
 from scheduler.testing.objects import decode
 
 T = TypeVar("T", bound=Plugin)
@@ -47,28 +47,28 @@ class Harness:
     def __init__(self, *plugins: Plugin, config: str = "", plugin_sources: Sequence[str] = (), seed: int = 0) -> None:
         loaded = _load(config)
         profiles = [_joined(profile, plugins) for profile in build_profiles(loaded, plugin_sources)]
-        self._rehearsal = Rehearsal(profiles, loaded, now=_START, seed=seed)
-        self._engine = self._rehearsal.engine
+        self._offline = OfflineEngine(profiles, loaded, now=_START, seed=seed)
+        self._engine = self._offline.engine
         self.cluster = self._engine.cluster
         self.attempts: list[tuple[str, Outcome]] = []
         """Each attempt that `run` has made, with the pod's name."""
         self.evicted: list[str] = []
 
-    def add(self, *items: Known | Mapping[str, Any]) -> None:
+    def add(self, *items: AnyObject | Mapping[str, Any]) -> None:
         """Adds or updates pods, nodes, or manifests of any kind that scheduling reads."""
         for item in items:
             self._engine.put(decode(item))
 
-    def remove(self, *items: Known | Mapping[str, Any]) -> None:
+    def remove(self, *items: AnyObject | Mapping[str, Any]) -> None:
         for item in items:
             self._engine.remove(decode(item))
 
     def advance(self, seconds: float) -> None:
-        self._rehearsal.now += seconds
+        self._offline.now += seconds
 
     def verdict(self, pod: Pod) -> Outcome:
         """What an attempt would decide now. The pod need not have been added, and nothing changes."""
-        return _outcome(self._engine.judge([pod])[0])
+        return _outcome(self._engine.schedule([pod])[0])
 
     def rejections(self, pod: Pod) -> dict[str, list[str]]:
         """By node, every reason why the pod cannot go there. A node that it fits on is left out."""
@@ -97,7 +97,7 @@ class Harness:
         A pod whose attempt ended in an error waits for `advance`.
         """
         placed = {}
-        for verdicts in self._rehearsal.run(victims_linger=victims_linger):
+        for verdicts in self._offline.run(victims_linger=victims_linger):
             for verdict in verdicts:
                 self.attempts.append((verdict.pod.name, _outcome(verdict)))
                 if isinstance(verdict, Placement):
@@ -113,7 +113,7 @@ class Harness:
         return {e.pod.name: latest.get(e.pod.name, Outcome()) for e in entries if e.state is not State.IN_FLIGHT}
 
 
-def _outcome(verdict: Verdict) -> Outcome:
+def _outcome(verdict: ScheduleResult) -> Outcome:
     if isinstance(verdict, Placement):
         return Outcome(node=verdict.node_name)
     victims = sorted(victim.pod.name for victim in verdict.victims)

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
-from scheduler.model.kinds import Known, from_manifest
+from scheduler.model.kinds import AnyObject, from_manifest
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.sandbox import manifests
 
 P = ParamSpec("P")
-T = TypeVar("T", bound=Known)
+T = TypeVar("T", bound=AnyObject)
 
 
-def decode(item: Known | Mapping[str, Any]) -> Known:
+def decode(item: AnyObject | Mapping[str, Any]) -> AnyObject:
     """A manifest without a UID gets one from its name, so a second one with that name is an update of the first."""
     if not isinstance(item, Mapping):
         return item

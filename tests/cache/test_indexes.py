@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduler.cache.cache import Cache
-from scheduler.cache.containers import Memo
+from scheduler.cache.collections import Memo
 from scheduler.cache.store import VolumeHold
 from scheduler.cache.trial import Trial
 from scheduler.model.storage import Attachment, ClaimRef, Volume

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.daemon.term import WRITES_UNDER_WAY
+from scheduler.daemon.loop import WRITES_UNDER_WAY
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
 from tests.support.daemon import bound, events, metric, pending, profile, reaches, until

@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler.engine.recheck import Recheck
+from scheduler.engine.preemption.recheck import Recheck
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
 from tests.support.scenes import (
@@ -244,7 +244,7 @@ def test_after_a_failed_binding_the_rest_of_the_gang_keeps_its_room():
     harness = cluster(*gang("g", 2, cpu=4))
     engine = engine_of(harness)
     unit = engine.next_unit()
-    engine.commit(unit, engine.judge(unit))
+    engine.commit(unit, engine.schedule(unit))
     harness.add(make_pod("rival", cpu=4))
     engine.bind_failed(unit[0])
     assert list(harness.run()) == [unit[0].name]
@@ -255,7 +255,7 @@ def test_a_gang_whose_bindings_all_fail_keeps_nothing():
     harness = cluster(*gang("g", 2, cpu=4))
     engine = engine_of(harness)
     unit = engine.next_unit()
-    engine.commit(unit, engine.judge(unit))
+    engine.commit(unit, engine.schedule(unit))
     for pod in unit:
         engine.bind_failed(pod)
     assert nominations(harness) == []
@@ -287,10 +287,10 @@ def test_a_gang_spares_a_victim_whose_binding_failed_and_that_went_to_another_no
     harness = cluster(make_pod("low", cpu=4), nodes=1)
     engine = engine_of(harness)
     unit = engine.next_unit()
-    engine.commit(unit, engine.judge(unit))
+    engine.commit(unit, engine.schedule(unit))
     harness.add(*gang("g", 2, cpu=2, priority=9))
     members = engine.next_unit()
-    engine.commit(members, verdicts := engine.judge(members))
+    engine.commit(members, verdicts := engine.schedule(members))
     [victim] = [each.pod for verdict in verdicts for each in verdict.victims]
     recheck = Recheck(engine, verdicts)
     assert recheck.still_helps(victim)
@@ -314,7 +314,7 @@ def test_a_gang_stops_evicting_when(disturb):
     harness = cluster(*fillers("n0", "n1"), *gang("g", 2, cpu=4, priority=9))
     engine = engine_of(harness)
     members = engine.next_unit()
-    engine.commit(members, verdicts := engine.judge(members))
+    engine.commit(members, verdicts := engine.schedule(members))
     victim = verdicts[0].victims[0].pod
     recheck = Recheck(engine, verdicts)
     assert recheck.still_helps(victim)

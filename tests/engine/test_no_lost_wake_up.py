@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduler.engine.queue import State
-from scheduler.engine.verdicts import Placement
+from scheduler.engine.results import Placement
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.testing import make_pod
@@ -99,9 +99,9 @@ def check(world):
         if entry.state is State.UNSCHEDULABLE:
             pod = entry.pod
             nominated = engine.cache.nominated_node(pod.uid) and pod.uid
-            units.setdefault(engine.roster.key(pod) or nominated or pod.shape, []).append(pod)
+            units.setdefault(engine.gangs.key(pod) or nominated or pod.shape, []).append(pod)
     for unit in units.values():
-        placements = [verdict for verdict in engine.judge(unit) if isinstance(verdict, Placement)]
+        placements = [verdict for verdict in engine.schedule(unit) if isinstance(verdict, Placement)]
         assert not placements, world.harness.pending[placements[0].pod.name]
 
 

@@ -27,7 +27,7 @@ def filler(node, priority=0, app="low", **fields):
 
 def attempt(engine):
     unit = engine.next_unit()
-    engine.commit(unit, verdicts := engine.judge(unit))
+    engine.commit(unit, verdicts := engine.schedule(unit))
     return verdicts
 
 

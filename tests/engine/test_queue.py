@@ -46,7 +46,7 @@ def test_backoff_after_errors_doubles_up_to_its_limit():
     engine, waits = engine_of(harness), []
     for _ in range(6):
         unit = engine.next_unit()
-        engine.commit(unit, engine.judge(unit))
+        engine.commit(unit, engine.schedule(unit))
         engine.bind_failed(unit[0])
         assert (engine.next_unit(), harness.cluster.pods_on("n1")) == ([], [])
         waits.append(engine.queue.next_due() - harness.cluster.now())
@@ -152,7 +152,7 @@ def test_a_plugin_without_hints_has_each_of_its_pods_retried(change):
 def assumed(harness):
     engine = engine_of(harness)
     unit = engine.next_unit()
-    engine.commit(unit, engine.judge(unit))
+    engine.commit(unit, engine.schedule(unit))
     return unit[0]
 
 

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.verdicts import Placement
+from scheduler.engine.results import Placement
 from scheduler.framework import STUCK_AFTER, Node, Pod
 from scheduler.framework.findings import first_failures
 from scheduler.kube.informer import Informer
@@ -77,13 +77,13 @@ class Subject:
     def verdict(self, pod):
         """The outcome, and how many nodes each filter rejected."""
         cycle, cluster = self.engine.cycle_of(pod), self.engine.cluster
-        (verdict,) = self.engine.judge([pod])
-        screening = cycle.filters.run(pod, cluster.nodes)
+        (verdict,) = self.engine.schedule([pod])
+        filtered = cycle.filters.run(pod, cluster.nodes)
         rejected = {}
-        for finding in first_failures(screening.findings):
+        for finding in first_failures(filtered.findings):
             rejected[finding.plugin] = rejected.get(finding.plugin, False) | finding.nodes
         if isinstance(verdict, Placement):
-            outcome = self._placed(pod, verdict.node_name, np.flatnonzero(screening.passing))
+            outcome = self._placed(pod, verdict.node_name, np.flatnonzero(filtered.passing))
         else:
             victims = frozenset(str(victim.pod) for victim in verdict.victims)
             outcome = Outcome(message=verdict.message, nominated=verdict.nominated_node, victims=victims)

@@ -7,7 +7,7 @@ from itertools import count, islice
 from random import Random
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.verdicts import Unplaced
+from scheduler.engine.results import Unplaced
 from scheduler.testing.objects import decode
 from tests.plugins.instances import MAX_EVICTABLE, NOW, objects_of, pod_of, random_instance
 from tests.plugins.oracle import Oracle
@@ -36,7 +36,7 @@ def answer(instance, plugin, **args):
     engine = Engine([profile], clock=lambda: NOW, random=Random(0))
     for item in objects_of(instance):
         engine.put(decode(item))
-    [verdict] = engine.judge([pod_of(instance.pod)])
+    [verdict] = engine.schedule([pod_of(instance.pod)])
     assert isinstance(verdict, Unplaced) and not verdict.error, verdict
     if not verdict.plan:
         return None

@@ -16,7 +16,7 @@ class Oracle:
             key=lambda tenant: (-tenant.priority, _start(tenant), tenant.name),
         )
         self.gone = (np.arange(2 ** len(self.evictable))[:, None] >> np.arange(len(self.evictable))) & 1 == 1
-        self.fits_now = self._judge(np.ones((1, len(instance.tenants)), dtype=bool))[0][0]
+        self.fits_now = self._schedule(np.ones((1, len(instance.tenants)), dtype=bool))[0][0]
 
     def search(self):
         """Fills in `fits` and `fits_beside_peers`, by set and node, and `costs`, by set."""
@@ -24,7 +24,7 @@ class Oracle:
         stays = np.ones((len(self.gone), len(tenants)), dtype=bool)
         stays[:, [tenants.index(tenant) for tenant in self.evictable]] = ~self.gone
         stays[:, [t.state == "terminating" and t.priority < PRIORITY for t in tenants]] = False
-        self.fits, self.fits_beside_peers = self._judge(stays)
+        self.fits, self.fits_beside_peers = self._schedule(stays)
         self.costs = self._costs()
         self.permitted = np.ones(len(self.gone), dtype=bool)
         if self.instance.strict:
@@ -70,7 +70,7 @@ class Oracle:
         violations, losses = self.violating(gone).sum(axis=1), self.breaking(gone).sum(axis=1)
         return np.column_stack([violations, losses, top, gone @ (priority + 2**31), gone.sum(axis=1), -earliest])
 
-    def _judge(self, stays):
+    def _schedule(self, stays):
         """By set and node: where the pod fits, and where it does without having become the first of its kind."""
         placed = np.array([tenant.state != "nominated" for tenant in self.instance.tenants])
         fits = beside_peers = True

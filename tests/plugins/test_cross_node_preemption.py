@@ -59,7 +59,7 @@ def test_the_peer_that_the_pod_needs_is_not_the_victim():
 
 def test_each_victim_carries_the_rule_that_it_broke():
     harness = two_zones(make_pod("port1", node="n1", host_ports=[80]), make_pod("port2", node="n2", host_ports=[80]))
-    [verdict] = engine_of(harness).judge([preemptor(host_ports=[80])])
+    [verdict] = engine_of(harness).schedule([preemptor(host_ports=[80])])
     assert sorted(victim.rule.partition(":")[0] for victim in verdict.victims) == [
         *["InterPodAffinity"] * 2,
         "NodePorts",

@@ -7,12 +7,12 @@ from scheduler.config import Config, Problem
 from scheduler.engine.profile import Profile
 from scheduler.offline.explain.answer import answer
 from scheduler.offline.explain.report import Explanation
-from scheduler.offline.explain.scene import Question, read_scene
+from scheduler.offline.explain.snapshot import Question, read_snapshot
 
 __all__ = ["Explanation", "Question", "explain"]
 
 
 def explain(question: Question, *, config: Config, profiles: Sequence[Profile]) -> tuple[Explanation, list[Problem]]:
     """With the warnings about its input. Raises `InputError` and `live.Unreadable`."""
-    scene = asyncio.run(read_scene(question, profiles))
-    return answer(scene, config, only_node=question.node), scene.warnings
+    snapshot = asyncio.run(read_snapshot(question, profiles))
+    return answer(snapshot, config, only_node=question.node), snapshot.warnings

@@ -9,65 +9,65 @@ from scheduler.config import Config, InputError, Place, Problem
 from scheduler.config.errors import closest, describe
 from scheduler.engine.engine import Engine
 from scheduler.engine.observer import Observer, PluginError, Step
-from scheduler.engine.verdicts import Placement, Plan, Unplaced, Verdict
+from scheduler.engine.results import Placement, Plan, ScheduleResult, Unplaced
 from scheduler.framework import Area, Cluster, Gang, Pod
 from scheduler.model.quantity import format_amount
+from scheduler.offline.engine import OfflineEngine
 from scheduler.offline.explain.blind_spots import without_blind_plugins
 from scheduler.offline.explain.nodes import group_by_cause, judge_nodes
 from scheduler.offline.explain.remedies import find_remedies
 from scheduler.offline.explain.report import Condition, Explanation, GangResult, Preemption, Victim
-from scheduler.offline.explain.scene import Scene
+from scheduler.offline.explain.snapshot import Snapshot
 from scheduler.offline.explain.waiting import other_causes
 from scheduler.offline.outside import extender_notes
-from scheduler.offline.rehearsal import Rehearsal
 from scheduler.offline.serving import gang_notes, held_back
 
 
-def answer(scene: Scene, config: Config, *, only_node: str | None) -> Explanation:
-    pod = scene.pod
+def answer(snapshot: Snapshot, config: Config, *, only_node: str | None) -> Explanation:
+    pod = snapshot.pod
     report = Explanation(
         namespace=pod.namespace,
         name=pod.name,
         scheduler_name=pod.scheduler_name,
-        profile=scene.profile.name,
+        profile=snapshot.profile.name,
         priority=pod.priority,
         requests={name: format_amount(name, n) for name, n in sorted(pod.requests.amounts.items()) if name != "pods"},
         condition=Condition(*pod.unscheduled) if pod.unscheduled else None,
         node=pod.node_name or None,
     )
-    if scene.exists and (pod.finished or pod.deleted is not None):
+    if snapshot.exists and (pod.finished or pod.deleted is not None):
         report.verdict = "ended"
         report.message = f"It has ended: {pod.phase} {pod.reason}".strip() if pod.finished else "It is being deleted"
-    elif scene.exists and pod.node_name and not only_node:
+    elif snapshot.exists and pod.node_name and not only_node:
         report.verdict, report.message = "bound", f"It is already on {pod.node_name}"
         if pod.phase == "Pending":
             report.waiting = ["Scheduling is over: it waits for the kubelet. `kubectl describe pod` shows for what."]
     else:
-        _Inquiry(scene, config, report, only_node).run()
+        _Inquiry(snapshot, config, report, only_node).run()
     return report
 
 
 class _Inquiry:
-    def __init__(self, scene: Scene, config: Config, report: Explanation, only_node: str | None) -> None:
-        self._scene = scene
+    def __init__(self, snapshot: Snapshot, config: Config, report: Explanation, only_node: str | None) -> None:
+        self._snapshot = snapshot
         self._report = report
         self._only_node = only_node
-        self._profile, unchecked, self._certain = without_blind_plugins(scene)
-        self._certain &= not scene.unchecked
-        report.unchecked = scene.unchecked + unchecked
-        report.notes = [*scene.notes, *gang_notes([scene.pod], [scene.profile]), *extender_notes(config)]
-        self._engine: Engine = Rehearsal([self._profile], config, now=time.time()).engine
+        self._profile, unchecked, self._certain = without_blind_plugins(snapshot)
+        self._certain &= not snapshot.unchecked
+        report.unchecked = snapshot.unchecked + unchecked
+        report.notes = [*snapshot.notes, *gang_notes([snapshot.pod], [snapshot.profile]), *extender_notes(config)]
+        self._engine: Engine = OfflineEngine([self._profile], config, now=time.time()).engine
         self._cycle = self._engine.cycles[self._profile.name]
         self._pod = self._subject()
-        for item in (*scene.objects, self._pod.on("")):
+        for item in (*snapshot.objects, self._pod.on("")):
             self._engine.cache.put(item)
         if only_node:
             _check_node(only_node, self._engine.cluster)
 
     def _subject(self) -> Pod:
         """The pod as this profile would be handed it."""
-        pod, report = self._scene.pod, self._report
-        if pod.node_name and self._scene.exists:
+        pod, report = self._snapshot.pod, self._report
+        if pod.node_name and self._snapshot.exists:
             report.notes.append(f"It is already on {pod.node_name}, and is judged as if it were not.")
             pod = pod.on("")
         elif pod.node_name:
@@ -80,16 +80,16 @@ class _Inquiry:
     def run(self) -> None:
         report = self._report
         try:
-            fits = self._judge()
+            fits = self._schedule()
         except PluginError as error:
             report.message = str(error)
             return
         if fits is not None:
             report.verdict = "does-not-fit" if not fits else "fits" if self._certain else "unknown"
-        if not self._scene.pod.node_name:
-            report.waiting = other_causes(self._scene, self._engine.cluster, fits=bool(fits) and not self._only_node)
+        if not self._snapshot.pod.node_name:
+            report.waiting = other_causes(self._snapshot, self._engine.cluster, fits=bool(fits) and not self._only_node)
 
-    def _judge(self) -> bool | None:
+    def _schedule(self) -> bool | None:
         """Whether the pod fits. None if a plugin failed."""
         pod, report, gang = self._pod, self._report, self._gang()
         unit = [pod, *self._fellows()] if gang else [pod]
@@ -100,7 +100,7 @@ class _Inquiry:
                 with Step(Observer(), "Gang") as step:
                     step.running(self._profile.gangs)
                     unit, area = [pod], next(iter(gang.areas([pod])), None)
-        verdicts = self._engine.judge(unit)
+        verdicts = self._engine.schedule(unit)
         seats = [each for each in verdicts if isinstance(each, Placement)]
         verdict = next((each for each in verdicts if each.pod.uid == pod.uid), None)
         if isinstance(verdict, Unplaced) and verdict.error:
@@ -117,14 +117,19 @@ class _Inquiry:
             if gang and isinstance(verdict, Placement) and area is None:
                 area = self._area_around(verdict, gang, unit)
             # A spare member that found no seat beside the others is tried again alone.
-            verdict = verdict or self._engine.judge([pod])[0]
+            verdict = verdict or self._engine.schedule([pod])[0]
             self._describe(verdict, [*verdicts, verdict], seats, pod, area)
         if self._only_node:
             return not report.nodes[0].failures and isinstance(verdict, Placement)
         return isinstance(verdict, Placement)
 
     def _describe(
-        self, verdict: Verdict, verdicts: list[Verdict], seats: list[Placement], judged: Pod, area: Area | None
+        self,
+        verdict: ScheduleResult,
+        verdicts: list[ScheduleResult],
+        seats: list[Placement],
+        judged: Pod,
+        area: Area | None,
     ) -> None:
         report = self._report
         nodes = judge_nodes(judged, self._cycle, area if area and area.name else None)
@@ -149,7 +154,7 @@ class _Inquiry:
 
     def _gang(self) -> Gang | None:
         plugin = self._profile.gangs
-        if plugin is None or self._engine.roster.key(self._pod) is None:
+        if plugin is None or self._engine.gangs.key(self._pod) is None:
             return None
         with Step(Observer(), "Gang") as step:
             step.running(plugin)
@@ -158,14 +163,14 @@ class _Inquiry:
 
     def _fellows(self) -> list[Pod]:
         """The other members that the scheduler would try together with the pod."""
-        scene, key = self._scene, self._engine.roster.key(self._pod)
+        snapshot, key = self._snapshot, self._engine.gangs.key(self._pod)
         waiting = (
             replace(other, scheduler_name=self._profile.name)
-            for other in scene.objects
+            for other in snapshot.objects
             if isinstance(other, Pod) and not other.node_name and other.deleted is None
-            if other.scheduler_name == scene.pod.scheduler_name
+            if other.scheduler_name == snapshot.pod.scheduler_name
         )
-        members = (other for other in waiting if self._engine.roster.key(other) == key)
+        members = (other for other in waiting if self._engine.gangs.key(other) == key)
         return [other for other in members if not held_back(other, self._profile, self._engine.cluster)]
 
     def _area_around(self, seat: Placement, gang: Gang, unit: list[Pod]) -> Area | None:

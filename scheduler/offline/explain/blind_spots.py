@@ -13,22 +13,24 @@ from scheduler.model import storage
 from scheduler.model.groups import POD_GROUP_LABEL, PodGroup
 from scheduler.model.kinds import RESOURCES
 from scheduler.model.meta import Object
-from scheduler.offline.explain.scene import Scene
+from scheduler.offline.explain.snapshot import Snapshot
 from scheduler.offline.live import permissions
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
 
 
-class Sighted(NamedTuple):
+class RestrictedProfile(NamedTuple):
     profile: Profile
     unchecked: list[str]
     certain: bool
     """Whether a pod that passes what is left really fits."""
 
 
-def without_blind_plugins(scene: Scene) -> Sighted:
-    profile, lacking = scene.profile, {}
+def without_blind_plugins(snapshot: Snapshot) -> RestrictedProfile:
+    profile, lacking = snapshot.profile, {}
     for name, plugin in profile.plugins.items():
-        kinds = [kind for kind in plugin.watches if RESOURCES[kind] in scene.forbidden and _reads(plugin, kind, scene)]
+        kinds = [
+            kind for kind in plugin.watches if RESOURCES[kind] in snapshot.forbidden and _reads(plugin, kind, snapshot)
+        ]
         if kinds:
             lacking[name] = permissions(RESOURCES[kind] for kind in kinds)
     filters = [plugin for plugin in profile.filters if plugin.name not in lacking or _only_scores(plugin)]
@@ -45,18 +47,20 @@ def without_blind_plugins(scene: Scene) -> Sighted:
     for name, need in lacking.items():
         names_by_need.setdefault(need, []).append(f"the score of {name}" if profile.plugins[name] in filters else name)
     unchecked = [f"{', '.join(names)} (missing permission: {need})" for need, names in names_by_need.items()]
-    return Sighted(sighted, unchecked, len(filters) == len(profile.filters) and sighted.gangs is profile.gangs)
+    return RestrictedProfile(
+        sighted, unchecked, len(filters) == len(profile.filters) and sighted.gangs is profile.gangs
+    )
 
 
-def _reads(plugin: Plugin, kind: type[Object], scene: Scene) -> bool:
+def _reads(plugin: Plugin, kind: type[Object], snapshot: Snapshot) -> bool:
     """Whether the kind bears on this pod. Of a plugin that is not built in, nothing is known."""
-    pod = scene.pod
+    pod = snapshot.pod
     if plugin.name not in BUILT_IN:
         return True
     if kind.__module__ == storage.__name__:
         return bool(pod.claims or pod.inline_volumes)
     if kind is Namespace:
-        terms = (term for each in (pod, *scene.objects) if isinstance(each, Pod) for term in each.affinity_terms)
+        terms = (term for each in (pod, *snapshot.objects) if isinstance(each, Pod) for term in each.affinity_terms)
         return any(term.pods.namespace_selector and term.pods.namespace_selector.requirements for term in terms)
     if kind is PodGroup:
         return POD_GROUP_LABEL in pod.labels

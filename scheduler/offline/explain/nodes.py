@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from scheduler.engine.cycle import Cycle
-from scheduler.engine.filtering import Screening
+from scheduler.engine.filtering import FilterResult
 from scheduler.framework import Area, Cluster, Finding, Mask, Numbers, Pod, Rejection
 from scheduler.offline.explain.report import Cause, Failure, NodeResult
 
@@ -15,11 +15,11 @@ _NOMINEES_NAMED = 3
 def judge_nodes(pod: Pod, cycle: Cycle, area: Area | None) -> list[NodeResult]:
     """Raises PluginError."""
     cluster = cycle.cluster
-    screening = cycle.filters.run(pod, cluster.nodes, every_rule=True)
+    filtered = cycle.filters.run(pod, cluster.nodes, every_rule=True)
     if area and cycle.profile.gangs:
         outside = Rejection(~area.nodes, f"node(s) were outside the gang's {area.name}", resolvable=False)
-        screening.reject(cycle.profile.gangs.name, outside, cluster.nodes)
-    return _scored(pod, screening.passing, cycle) + _misses(pod, screening, cluster)
+        filtered.reject(cycle.profile.gangs.name, outside, cluster.nodes)
+    return _scored(pod, filtered.passing, cycle) + _misses(pod, filtered, cluster)
 
 
 def group_by_cause(nodes: list[NodeResult]) -> list[Cause]:
@@ -59,10 +59,10 @@ def _tidy(score: float) -> float:
     return int(score) if score == int(score) else round(float(score), 2)
 
 
-def _misses(pod: Pod, screening: Screening, cluster: Cluster) -> list[NodeResult]:
+def _misses(pod: Pod, filtered: FilterResult, cluster: Cluster) -> list[NodeResult]:
     failures: dict[int, dict[Failure, None]] = {}
     distance, hard = np.zeros((2, len(cluster.nodes)))
-    for finding, only_for_nominees in _once_each(screening):
+    for finding, only_for_nominees in _once_each(filtered):
         rows = np.flatnonzero(finding.nodes)
         excess = excess_of(finding)[rows]
         # Rules have different units, so each miss is measured against the widest one of its rule.
@@ -77,10 +77,10 @@ def _misses(pod: Pod, screening: Screening, cluster: Cluster) -> list[NodeResult
     return [NodeResult(cluster.node(row).name, list(failures[row])) for row in order]
 
 
-def _once_each(screening: Screening) -> list[tuple[Finding, Mask]]:
+def _once_each(filtered: FilterResult) -> list[tuple[Finding, Mask]]:
     """While pods are nominated, filters run with and without them. Each finding comes with where only they matter."""
-    first, second = screening.findings[: screening.with_nominees], screening.findings[screening.with_nominees :]
-    nowhere = np.zeros_like(screening.passing)
+    first, second = filtered.findings[: filtered.with_nominees], filtered.findings[filtered.with_nominees :]
+    nowhere = np.zeros_like(filtered.passing)
 
     def failing(findings: list[Finding], rule: str) -> Mask:
         return reduce(np.logical_or, (each.nodes for each in findings if each.rule == rule), nowhere)

@@ -6,24 +6,24 @@ from scheduler.config.errors import closest
 from scheduler.framework import Claim, Cluster, Pod
 from scheduler.model.resource import STORAGE_CLASSES
 from scheduler.model.storage import SELECTED_NODE
-from scheduler.offline.explain.scene import Scene
+from scheduler.offline.explain.snapshot import Snapshot
 from scheduler.offline.serving import held_back, unbound_claims
 
 # A running scheduler has bound a pod, or said why not, well within this time.
 _PROMPT_SECONDS = 10.0
 
 
-def other_causes(scene: Scene, cluster: Cluster, *, fits: bool) -> list[str]:
-    causes = [] if STORAGE_CLASSES in scene.forbidden else list(unbound_claims(scene.pod, cluster))
-    if gate := held_back(scene.pod, scene.profile, cluster):
+def other_causes(snapshot: Snapshot, cluster: Cluster, *, fits: bool) -> list[str]:
+    causes = [] if STORAGE_CLASSES in snapshot.forbidden else list(unbound_claims(snapshot.pod, cluster))
+    if gate := held_back(snapshot.pod, snapshot.profile, cluster):
         causes.append(f"No scheduler will try it yet: {gate}.")
-    elif scene.exists:
-        causes += _causes(scene, cluster, fits=fits)
+    elif snapshot.exists:
+        causes += _causes(snapshot, cluster, fits=fits)
     return causes
 
 
-def _causes(scene: Scene, cluster: Cluster, *, fits: bool) -> Iterator[str]:
-    pod = scene.pod
+def _causes(snapshot: Snapshot, cluster: Cluster, *, fits: bool) -> Iterator[str]:
+    pod = snapshot.pod
     claims = (cluster.get(Claim, use.name, pod.namespace) for use in pod.claims)
     provisioning = [c for c in claims if c and not c.bound and SELECTED_NODE in c.metadata.annotations]
     for claim in provisioning:
@@ -36,7 +36,7 @@ def _causes(scene: Scene, cluster: Cluster, *, fits: bool) -> Iterator[str]:
     if provisioning or pod.nominated_node:
         return
     if pod.unscheduled is None:
-        yield _unanswered(scene, cluster.now() - pod.created)
+        yield _unanswered(snapshot, cluster.now() - pod.created)
     elif fits and pod.unscheduled.reason == "SchedulerError":
         yield "Its last attempt ended in an error; see the recorded condition."
     elif fits:
@@ -46,10 +46,10 @@ def _causes(scene: Scene, cluster: Cluster, *, fits: bool) -> Iterator[str]:
         )
 
 
-def _unanswered(scene: Scene, age: float) -> str:
-    name = scene.pod.scheduler_name
-    serving = {other.scheduler_name for other in scene.objects if isinstance(other, Pod) and other.node_name}
+def _unanswered(snapshot: Snapshot, age: float) -> str:
+    name = snapshot.pod.scheduler_name
+    serving = {other.scheduler_name for other in snapshot.objects if isinstance(other, Pod) and other.node_name}
     text = f'No scheduler has answered it: is one running for schedulerName "{name}"?'
-    if name not in serving and (meant := closest(name, sorted({*serving, scene.profile.name, "default-scheduler"}))):
+    if name not in serving and (meant := closest(name, sorted({*serving, snapshot.profile.name, "default-scheduler"}))):
         text += f' Did you mean "{meant}"?' if meant != name else ""
     return f"{text} It is only a few seconds old." if age < _PROMPT_SECONDS else text

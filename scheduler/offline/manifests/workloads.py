@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import msgspec
 
 from scheduler.model.node import Node, Toleration, untolerated
-from scheduler.model.rules import WireAffinity
-from scheduler.model.selectors import Selector, WireSelector, label_selector
+from scheduler.model.rules import AffinityFields
+from scheduler.model.selectors import Selector, SelectorFields, label_selector
 from scheduler.offline.manifests.checks import REQUIRED
 from scheduler.offline.manifests.manifest import Json, Key, Manifest, copied
 
@@ -57,7 +57,7 @@ def selector_of(workload: Manifest) -> Selector | None:
         given = {"matchLabels": workload.spec.setdefault("selector", labels)}
     elif workload.kind == "Job" and not given:
         return None
-    selector = label_selector(msgspec.convert(given or {}, WireSelector))
+    selector = label_selector(msgspec.convert(given or {}, SelectorFields))
     if not selector.requirements:
         raise workload.error(("spec", "selector"), "this field is required", "select the template's labels")
     if not selector.matches(labels):
@@ -180,7 +180,7 @@ def _daemon_set(workload: Manifest, existing: Existing) -> Iterator[Manifest]:
     tolerations = msgspec.convert(spec["tolerations"], tuple[Toleration, ...])
     selector = Selector.of(spec.get("nodeSelector", {}))
     node_affinity = {"nodeAffinity": spec.get("affinity", {}).get("nodeAffinity", {})}
-    required = msgspec.convert(node_affinity, WireAffinity).node_affinity.canonical().required
+    required = msgspec.convert(node_affinity, AffinityFields).node_affinity.canonical().required
     served = {_daemon_node(pod) for pod in existing.active}
     revision = {"controller-revision-hash": _revision(workload), "pod-template-generation": "1"}
     for node in existing.nodes:

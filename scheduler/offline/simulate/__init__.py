@@ -7,8 +7,8 @@ from scheduler.config import Config, Problem
 from scheduler.engine.profile import Profile
 from scheduler.offline.manifests import expand
 from scheduler.offline.outside import extender_notes
-from scheduler.offline.simulate.playout import Playout, Progress
 from scheduler.offline.simulate.report import Simulation
+from scheduler.offline.simulate.simulator import Progress, Simulator
 from scheduler.offline.simulate.sources import Sources, read_sources
 from scheduler.offline.simulate.what_if import WhatIf, apply_what_if
 
@@ -29,7 +29,7 @@ def simulate(
     progress("Expanding workloads", 0, None)
     changed = apply_what_if(reading.manifests, what_if)
     expansion = expand(changed.manifests)
-    simulation = Playout(expansion.objects, config, profiles, previous_nodes=changed.previous_nodes).run(progress)
+    simulation = Simulator(expansion.objects, config, profiles, previous_nodes=changed.previous_nodes).run(progress)
     simulation.skipped = dict(sorted(reading.skipped.items()))
     simulation.notes += [*notes, *changed.notes, *extender_notes(config)]
     return simulation, reading.warnings + expansion.warnings

@@ -23,7 +23,7 @@ from scheduler.framework import (
 )
 from scheduler.plugins.preemption.across_nodes import CrossNodeSearch
 from scheduler.plugins.preemption.on_one_node import search_each_node
-from scheduler.plugins.preemption.situation import Situation
+from scheduler.plugins.preemption.state import PreemptionState
 
 
 class _Args(PluginArgs):
@@ -48,20 +48,20 @@ class _Preemption(PostFilterPlugin):
     def post_filter(self, pod: Pod, attempt: Attempt) -> Proposal:
         if not pod.may_preempt:
             return Proposal(reason=f"{self._label}: not eligible due to preemptionPolicy=Never.")
-        situation = Situation(pod, attempt, strict=self.args.respect_disruption_budgets)
-        waiting = situation.fit_by_waiting()
-        found = _Found([waiting]) if waiting else self._search(situation)
+        state = PreemptionState(pod, attempt, strict=self.args.respect_disruption_budgets)
+        waiting = state.fit_by_waiting()
+        found = _Found([waiting]) if waiting else self._search(state)
         return Proposal(
             candidates=found.candidates,
             reason=f"{self._label}: {found.reason}",
-            respect_budgets=situation.strict,
+            respect_budgets=state.strict,
             dry_run=self.args.dry_run,
             guard=self._guards,
             exhausted=found.exhausted,
         )
 
     @abstractmethod
-    def _search(self, situation: Situation) -> _Found: ...
+    def _search(self, state: PreemptionState) -> _Found: ...
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
         old, new = event.old, event.new
@@ -88,16 +88,16 @@ class DefaultPreemption(_Preemption):
     args: Args
     _label = "preemption"
 
-    def _search(self, situation: Situation) -> _Found:
-        nodes = int(np.count_nonzero(situation.nodes))
+    def _search(self, state: PreemptionState) -> _Found:
+        nodes = int(np.count_nonzero(state.nodes))
         sample = max(nodes * self.args.min_candidate_nodes_percentage // 100, self.args.min_candidate_nodes_absolute, 1)
-        candidates, reasons = search_each_node(situation, sample=sample)
-        if candidates and situation.attempt.rounds:
+        candidates, reasons = search_each_node(state, sample=sample)
+        if candidates and state.attempt.rounds:
             # Otherwise it would evict a victim's replacements as fast as another scheduler places them nearby.
-            candidates = [each for each in candidates if situation.is_enough_on_its_node(each)]
+            candidates = [each for each in candidates if state.is_enough_on_its_node(each)]
             if not candidates:
                 return _Found(reason="evicts no more until the pods that are leaving other nodes have gone.")
-        return _Found(candidates, summarize(situation.cluster.node_count, reasons))
+        return _Found(candidates, summarize(state.cluster.node_count, reasons))
 
 
 class CrossNodePreemption(_Preemption):
@@ -113,13 +113,13 @@ class CrossNodePreemption(_Preemption):
     _label = "cross-node preemption"
     _guards = True
 
-    def _search(self, situation: Situation) -> _Found:
+    def _search(self, state: PreemptionState) -> _Found:
         args = self.args
-        if (rounds := situation.attempt.rounds) >= args.max_rounds:
+        if (rounds := state.attempt.rounds) >= args.max_rounds:
             return _Found(reason=f"stopped evicting, because other pods took the room {rounds} time(s) (maxRounds).")
-        search = CrossNodeSearch(situation, max_victims=args.max_victims, max_trials=args.max_trials)
+        search = CrossNodeSearch(state, max_victims=args.max_victims, max_trials=args.max_trials)
         candidates = search.run()
         if search.exhausted:
             return _Found(candidates, f"found no victims in {args.max_trials} trials (maxTrials).", exhausted=True)
-        within = " within disruption budgets" if situation.strict else ""
+        within = " within disruption budgets" if state.strict else ""
         return _Found(candidates, f"found no set of up to {args.max_victims} victims{within} that makes room.")

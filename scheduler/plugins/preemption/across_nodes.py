@@ -14,7 +14,7 @@ from scheduler.model.pod import importance
 from scheduler.plugins.preemption.bounds import lower_bounds
 from scheduler.plugins.preemption.cost import Cost
 from scheduler.plugins.preemption.obstacles import Obstacle
-from scheduler.plugins.preemption.situation import Situation
+from scheduler.plugins.preemption.state import PreemptionState
 
 
 class _Answer(NamedTuple):
@@ -24,33 +24,33 @@ class _Answer(NamedTuple):
 
 
 class CrossNodeSearch:
-    def __init__(self, situation: Situation, *, max_victims: int, max_trials: int) -> None:
-        self._situation = situation
+    def __init__(self, state: PreemptionState, *, max_victims: int, max_trials: int) -> None:
+        self._state = state
         self._max_victims = max_victims
         self._trials_left = max_trials
         self._best: _Answer | None = None
         self.exhausted = False
 
     def run(self) -> list[Candidate]:
-        situation = self._situation
-        if not situation.nodes.any() or not situation.evictable.any():
+        state = self._state
+        if not state.nodes.any() or not state.evictable.any():
             return []
-        nodes = situation.hopeful(situation.evictable | situation.leaving)
+        nodes = state.hopeful(state.evictable | state.leaving)
         candidates: list[Candidate] = []
-        while nodes.any() and len(candidates) < situation.attempt.wanted and (answer := self._solve(nodes)):
-            for row in situation.nominated_first(answer.nodes)[: situation.attempt.wanted - len(candidates)]:
-                name = situation.cluster.node(row).name
-                candidates.append(Candidate(name, answer.victims, situation.awaited(row), int(answer.cost.violations)))
+        while nodes.any() and len(candidates) < state.attempt.wanted and (answer := self._solve(nodes)):
+            for row in state.nominated_first(answer.nodes)[: state.attempt.wanted - len(candidates)]:
+                name = state.cluster.node(row).name
+                candidates.append(Candidate(name, answer.victims, state.awaited(row), int(answer.cost.violations)))
             nodes = nodes & ~answer.nodes
         return candidates
 
     def _solve(self, nodes: Mask) -> _Answer | None:
-        situation = self._situation
+        state = self._state
         self._best = None
-        with situation.attempt.trial() as trial:
-            for slot in np.flatnonzero(situation.leaving).tolist():
-                trial.remove(situation.placed.pod(slot))
-            self._explore(nodes, [], situation.pricing.cost([]), situation.evictable)
+        with state.attempt.trial() as trial:
+            for slot in np.flatnonzero(state.leaving).tolist():
+                trial.remove(state.placed.pod(slot))
+            self._explore(nodes, [], state.pricing.cost([]), state.evictable)
             return self._best and self._minimal(self._best, nodes)
 
     def _beats_best(self, cost: Cost) -> bool:
@@ -62,7 +62,7 @@ class CrossNodeSearch:
             self.exhausted = True
             return
         self._trials_left -= 1
-        obstacles = self._situation.obstacles_to(nodes)
+        obstacles = self._state.obstacles_to(nodes)
         passing = nodes.copy()
         for obstacle in obstacles:
             passing &= ~obstacle.nodes
@@ -71,7 +71,7 @@ class CrossNodeSearch:
             self._best = _Answer(cost, victims, passing)
             return
         rows = np.flatnonzero(nodes)
-        bounds = lower_bounds(rows, cost, obstacles, allowed, self._situation.placed)
+        bounds = lower_bounds(rows, cost, obstacles, allowed, self._state.placed)
         affordable = np.flatnonzero(Cost(*bounds).victims <= self._max_victims)
         open_nodes = nodes.copy()
         for at in affordable.take(np.lexsort(bounds[::-1, affordable])).tolist():
@@ -91,7 +91,7 @@ class CrossNodeSearch:
         """Tries each blocker as the next victim. Later branches spare the earlier ones, so no set is tried twice."""
         if len(victims) >= self._max_victims:
             return
-        situation, placed = self._situation, self._situation.placed
+        state, placed = self._state, self._state.placed
         usable = obstacle.blocking(int(nodes.argmax()), allowed)
         slots, listed = np.unique(obstacle.slots[usable], return_inverse=True)
         weights = np.bincount(listed, obstacle.weights[usable], minlength=len(slots))
@@ -103,16 +103,16 @@ class CrossNodeSearch:
             pod = placed.pod(int(slots[at]))
             allowed[slots[at]] = False
             more = [*victims, Victim(pod, obstacle.finding.rule)]
-            cost = situation.pricing.cost([victim.pod for victim in more])
-            if self._beats_best(cost) and not (situation.strict and cost.violations):
-                with situation.attempt.trial() as trial:
+            cost = state.pricing.cost([victim.pod for victim in more])
+            if self._beats_best(cost) and not (state.strict and cost.violations):
+                with state.attempt.trial() as trial:
                     trial.remove(pod)
                     self._explore(nodes, more, cost, allowed)
             spare -= weights[at]
 
     def _minimal(self, answer: _Answer, nodes: Mask) -> _Answer:
         """Spares victims while any can be. A search that ran to its end on true blockers leaves none to spare."""
-        attempt = self._situation.attempt
+        attempt = self._state.attempt
         for spared in sorted(answer.victims, key=lambda victim: importance(victim.pod)):
             rest = [victim for victim in answer.victims if victim is not spared]
             with attempt.trial() as trial:
@@ -120,6 +120,6 @@ class CrossNodeSearch:
                     trial.remove(victim.pod)
                 passing = attempt.passing(nodes)
             if passing.any():
-                cost = self._situation.pricing.cost([victim.pod for victim in rest])
+                cost = self._state.pricing.cost([victim.pod for victim in rest])
                 return self._minimal(_Answer(cost, rest, passing), nodes)
         return answer

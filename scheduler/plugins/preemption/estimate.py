@@ -7,7 +7,7 @@ import numpy as np
 
 from scheduler.framework import DisruptionBudget, Indexes, Mask, Numbers, PodGroup
 from scheduler.plugins.preemption.cost import PRIORITY_OFFSET
-from scheduler.plugins.preemption.situation import Situation
+from scheduler.plugins.preemption.state import PreemptionState
 
 
 class Estimate(NamedTuple):
@@ -17,26 +17,26 @@ class Estimate(NamedTuple):
     """Where the filters can only confirm that cost, or refuse the node."""
 
 
-def estimate_costs(situation: Situation, nodes: Mask, slack: list[Numbers]) -> Estimate:
+def estimate_costs(state: PreemptionState, nodes: Mask, slack: list[Numbers]) -> Estimate:
     """`slack` says for each obstacle how much weight may stay on each node once all its evictable pods are off."""
-    placed, size = situation.placed, len(nodes)
+    placed, size = state.placed, len(nodes)
     slots = placed.slots_on(nodes)
-    slots = slots[situation.evictable.take(slots)]
+    slots = slots[state.evictable.take(slots)]
     rows, ranks = placed.row.take(slots), placed.rank.take(slots)
-    budget_numbers, budgets = placed.budget_column(blanket=situation.strict)
+    budget_numbers, budgets = placed.budget_column(blanket=state.strict)
     charged = budget_numbers.take(slots)
     for number, budget in budgets.items():
         if disrupted := budget.status.disrupted_pods:
             covered = np.flatnonzero(charged == number).tolist()
             charged[[at for at in covered if placed.pod(int(slots[at])).name in disrupted]] = 0
-    violating = _beyond(situation, charged, budgets, rows, ranks)
+    violating = _beyond(state, charged, budgets, rows, ranks)
     gang_numbers, gangs = placed.gang_column()
-    breaking = _beyond(situation, gang_numbers.take(slots), gangs, rows, -ranks)
+    breaking = _beyond(state, gang_numbers.take(slots), gangs, rows, -ranks)
 
     exact = nodes.copy()
     exact[rows[budget_numbers.take(slots) < 0]] = False
     rooms = []
-    for obstacle, spare in zip(situation.obstacles, slack, strict=True):
+    for obstacle, spare in zip(state.obstacles, slack, strict=True):
         exact &= ~obstacle.nodes | obstacle.exact
         weights = np.bincount(obstacle.slots, obstacle.weights, minlength=len(placed.row)).take(slots)
         rooms.append((weights, np.where(obstacle.nodes, spare, np.inf)))
@@ -67,7 +67,7 @@ def estimate_costs(situation: Situation, nodes: Mask, slack: list[Numbers]) -> E
 
 
 def _beyond(
-    situation: Situation,
+    state: PreemptionState,
     numbers: Numbers,
     limits: Mapping[int, DisruptionBudget | PodGroup],
     rows: Indexes,
@@ -79,7 +79,7 @@ def _beyond(
     if len(covered):
         allowances = np.bincount(numbers.take(covered))
         for number in np.flatnonzero(allowances).tolist():
-            allowances[number] = situation.pricing.allowance(limits[number])
+            allowances[number] = state.pricing.allowance(limits[number])
         pair = rows.take(covered) * len(allowances) + numbers.take(covered)
         by_pair = np.lexsort((order.take(covered), pair))
         covered, pair = covered.take(by_pair), pair.take(by_pair)

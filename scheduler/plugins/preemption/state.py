@@ -12,7 +12,7 @@ from scheduler.plugins.preemption.obstacles import Obstacle
 _WAITING_TRIALS = 100
 
 
-class Situation:
+class PreemptionState:
     def __init__(self, pod: Pod, attempt: Attempt, *, strict: bool) -> None:
         self.pod = pod
         self.attempt = attempt

@@ -9,7 +9,7 @@ from scheduler.config import InputError, Place, Problem
 from scheduler.config.errors import closest, describe
 from scheduler.config.fields import is_subdomain
 from scheduler.engine.profile import Profile
-from scheduler.model.kinds import Known, from_manifest
+from scheduler.model.kinds import AnyObject, from_manifest
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.resource import CLAIMS, NAMESPACES, NODES, PODS, STORAGE_CLASSES, VOLUMES, Resource
@@ -30,11 +30,11 @@ class Question:
 
 
 @dataclass(slots=True, kw_only=True)
-class Scene:
+class Snapshot:
     pod: Pod
     profile: Profile
     exists: bool = True
-    objects: list[Known] = field(default_factory=list)
+    objects: list[AnyObject] = field(default_factory=list)
     """Everything but the pod. Left empty for a pod that needs no node."""
     forbidden: set[Resource] = field(default_factory=set)
     unchecked: list[str] = field(default_factory=list)
@@ -42,29 +42,29 @@ class Scene:
     warnings: list[Problem] = field(default_factory=list)
 
 
-async def read_scene(question: Question, profiles: Sequence[Profile]) -> Scene:
+async def read_snapshot(question: Question, profiles: Sequence[Profile]) -> Snapshot:
     async with connect(question.access) as live:
         namespace = question.namespace or live.namespace
         if question.file:
-            scene = await _from_file(question.file, question.name, namespace, live, profiles)
+            snapshot = await _from_file(question.file, question.name, namespace, live, profiles)
         else:
             pod = await _existing(question.name or "", namespace, live)
-            scene = Scene(pod=pod, profile=profile_for(pod, profiles))
+            snapshot = Snapshot(pod=pod, profile=profile_for(pod, profiles))
             if pod.finished or pod.deleted is not None or (pod.node_name and not question.node):
-                return scene
-        found = await live.objects([Node, Pod, *scene.profile.watches])
+                return snapshot
+        found = await live.objects([Node, Pod, *snapshot.profile.watches])
         live.require([NODES, PODS])
-        replaced = {_identity(item) for item in (scene.pod, *scene.objects)}
+        replaced = {_identity(item) for item in (snapshot.pod, *snapshot.objects)}
         kept = [item for item in found if _identity(item) not in replaced]
-        if not scene.exists and any(_identity(item) == _identity(scene.pod) for item in found):
-            scene.notes.append(f"The cluster already has a pod {scene.pod}; this one is judged in its place.")
-        scene.objects[:0] = kept
-        scene.forbidden = live.forbidden
-        scene.notes += live.notes + await refresh_once([scene.profile], live.client)
-        return scene
+        if not snapshot.exists and any(_identity(item) == _identity(snapshot.pod) for item in found):
+            snapshot.notes.append(f"The cluster already has a pod {snapshot.pod}; this one is judged in its place.")
+        snapshot.objects[:0] = kept
+        snapshot.forbidden = live.forbidden
+        snapshot.notes += live.notes + await refresh_once([snapshot.profile], live.client)
+        return snapshot
 
 
-def _identity(item: Known) -> tuple[type, str, str]:
+def _identity(item: AnyObject) -> tuple[type, str, str]:
     return type(item), item.namespace, item.name
 
 
@@ -87,7 +87,7 @@ async def _existing(name: str, namespace: str, live: LiveCluster) -> Pod:
 
 async def _from_file(
     file: str, name: str | None, namespace: str, live: LiveCluster, profiles: Sequence[Profile]
-) -> Scene:
+) -> Snapshot:
     reading = read_manifests([file], namespace=namespace)
     context = await _admission_context(reading.manifests, live)
     expansion = expand([*context, *reading.manifests])
@@ -97,17 +97,21 @@ async def _from_file(
     if pod is None:
         cause = f"holds no pod {describe(name)}" if pods else "holds no pod, and no workload that would create one"
         raise InputError(Problem(Place(file), cause, f"its first is {pods[0].name}" if pods else None))
-    scene = Scene(pod=pod, profile=profile_for(pod, profiles), exists=False)
-    scene.objects = [item for item in objects if item is not pod]
-    scene.warnings = reading.warnings + expansion.warnings
+    snapshot = Snapshot(pod=pod, profile=profile_for(pod, profiles), exists=False)
+    snapshot.objects = [item for item in objects if item is not pod]
+    snapshot.warnings = reading.warnings + expansion.warnings
     if len(pods) > 1 and not name:
-        scene.notes.append(f"This is the first of {len(pods)} pods. `berth simulate --from-cluster` places them all.")
+        snapshot.notes.append(
+            f"This is the first of {len(pods)} pods. `berth simulate --from-cluster` places them all."
+        )
     lacking = live.forbidden.intersection(DEFAULTING_INPUTS)
     if not any(manifest.spec.get("runtimeClassName") for manifest in expansion.objects):
         lacking.discard(RUNTIME_CLASSES)
     if lacking:
-        scene.unchecked.append(f"the defaults that the pod would be given (missing permission: {permissions(lacking)})")
-    return scene
+        snapshot.unchecked.append(
+            f"the defaults that the pod would be given (missing permission: {permissions(lacking)})"
+        )
+    return snapshot
 
 
 async def _admission_context(manifests: Sequence[Manifest], live: LiveCluster) -> list[Manifest]:
@@ -125,7 +129,7 @@ async def _admission_context(manifests: Sequence[Manifest], live: LiveCluster) -
     )
 
 
-def _decoded(manifest: Manifest) -> Known | None:
+def _decoded(manifest: Manifest) -> AnyObject | None:
     """A pod that was saved from a cluster is asked about as if it were created again."""
     item = from_manifest(manifest.body)
     if isinstance(item, Pod) and manifest.stored:

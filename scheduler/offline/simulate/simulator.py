@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from scheduler.config import Config
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import State
-from scheduler.engine.verdicts import Placement, Unplaced
+from scheduler.engine.results import Placement, Unplaced
 from scheduler.framework import Claim, Pod, Volume, VolumeHold
 from scheduler.model.kinds import from_manifest
 from scheduler.model.storage import SELECTED_NODE, Attachment, ClaimRef
+from scheduler.offline.engine import OfflineEngine
 from scheduler.offline.manifests import Manifest
-from scheduler.offline.rehearsal import Rehearsal
 from scheduler.offline.serving import gang_notes, held_back, is_node_bound, profile_for, unbound_claims
 from scheduler.offline.simulate.report import Eviction, NodeResult, PodResult, Simulation, Usage
 from scheduler.plugins.volume_binding.claims import SelectedNode
@@ -28,7 +28,7 @@ _NO_NODES = (
 )
 
 
-class Playout:
+class Simulator:
     def __init__(
         self,
         objects: Sequence[Manifest],
@@ -38,8 +38,8 @@ class Playout:
         previous_nodes: Mapping[tuple[str, str], str],
     ) -> None:
         self._profiles = profiles
-        self._rehearsal = Rehearsal(profiles, config, now=int(time.time()))
-        self._engine = self._rehearsal.engine
+        self._offline = OfflineEngine(profiles, config, now=int(time.time()))
+        self._engine = self._offline.engine
         self._cluster = self._engine.cluster
         self._results: dict[str, PodResult] = {}
         self._victims: list[Eviction] = []
@@ -68,7 +68,7 @@ class Playout:
 
     def run(self, progress: Progress) -> Simulation:
         tried: set[str] = set()
-        for verdicts in self._rehearsal.run():
+        for verdicts in self._offline.run():
             for verdict in verdicts:
                 tried.add(verdict.pod.uid)
                 if isinstance(verdict, Placement):

@@ -8,8 +8,8 @@ import numpy as np
 from scheduler.cache.cache import Cache
 from scheduler.cache.trial import Trial
 from scheduler.engine.cycle import Cycle, describe_dry_run
-from scheduler.engine.post_filter import Licence
-from scheduler.engine.verdicts import Advice, Placement, Plan, Shortfall, Unplaced, Verdict
+from scheduler.engine.preemption.post_filter import PreemptionLimits
+from scheduler.engine.results import ExtenderResult, Placement, Plan, ScheduleResult, Shortfall, Unplaced
 from scheduler.framework import STUCK_AFTER, Area, Candidate, Gang, Pod
 
 # The search gives up on further areas after this many cycles, plus a few for each member.
@@ -43,23 +43,23 @@ class GangSearch:
         members: Sequence[Pod],
         *,
         areas: Sequence[Area],
-        licence: Licence,
-        advice: Mapping[str, Advice],
+        limits: PreemptionLimits,
+        advice: Mapping[str, ExtenderResult],
     ) -> None:
         self._cache = cache
         self._cycle = cycle
         self._gang = gang
         self._members = members
         self._areas = areas
-        self._licence = licence
+        self._limits = limits
         self._advice = advice
         self._needed = gang.min_members - len(gang.placed)
         self._cycles = 0
         self._rejectors: set[str] = set()
-        self._overtaken = False
+        self._stale = False
         self._cut_short = False
 
-    def run(self) -> list[Verdict]:
+    def run(self) -> list[ScheduleResult]:
         """A verdict for every member, except for spare ones that found no seat: those are tried again alone."""
         best: _Layout | None = None
         for layout in self._layouts():
@@ -101,28 +101,30 @@ class GangSearch:
             while standing and len(layout.seated) < self._needed:
                 still = self._pass(standing, layout, trial, None) if layout.seated else standing
                 if len(still) == len(standing) and preempting:
-                    still = self._pass(standing, layout, trial, self._licence)
+                    still = self._pass(standing, layout, trial, self._limits)
                 if len(still) == len(standing):
                     break
                 standing = still
         return layout
 
-    def _pass(self, members: Sequence[Pod], layout: _Layout, trial: Trial, licence: Licence | None) -> list[Pod]:
+    def _pass(
+        self, members: Sequence[Pod], layout: _Layout, trial: Trial, limits: PreemptionLimits | None
+    ) -> list[Pod]:
         """Seats whom it can, and returns the others."""
         standing: list[Pod] = []
         failed: set[Hashable] = set()
         for pod in members:
             alike = pod.shape, self._cache.nominated_node(pod.uid), pod.uid if pod.uid in self._advice else ""
-            if alike in failed or (licence and (len(layout.seated) >= self._needed or self._cycles > _MOST_CYCLES)):
+            if alike in failed or (limits and (len(layout.seated) >= self._needed or self._cycles > _MOST_CYCLES)):
                 standing.append(pod)
                 continue
             self._cycles += 1
-            if licence:
+            if limits:
                 self._cycles += _CYCLES_PER_PREEMPTION + len(self._cache.placed.table.pods) // _PODS_PER_CYCLE
-            verdict = self._cycle.judge(pod, licence=licence, advice=self._advice.get(pod.uid), area=layout.area)
+            verdict = self._cycle.schedule(pod, limits=limits, advice=self._advice.get(pod.uid), area=layout.area)
             if isinstance(verdict, Unplaced):
                 self._rejectors |= verdict.rejectors
-                self._overtaken |= verdict.overtaken
+                self._stale |= verdict.stale
                 if verdict.plan is None:
                     layout.obstacle = layout.obstacle if standing else verdict
                     failed.add(alike)
@@ -136,7 +138,7 @@ class GangSearch:
             layout.seated.append(verdict)
         return standing
 
-    def _nominate(self, layout: _Layout) -> list[Verdict]:
+    def _nominate(self, layout: _Layout) -> list[ScheduleResult]:
         """Every seated member is nominated, also one with room already: the gang starts together."""
         plans = {uid: verdict.plan for uid, verdict in layout.planned.items() if verdict.plan}
         if not self._holds(layout, plans):
@@ -154,7 +156,7 @@ class GangSearch:
             message = f"gang {self._gang.name} does not fit. {describe_dry_run(whole)}"
         seats = {seat.pod.uid: seat.node_name for seat in layout.seated}
         retry_at = min((each.retry_at for each in layout.planned.values() if each.retry_at), default=None)
-        verdicts: list[Verdict] = []
+        verdicts: list[ScheduleResult] = []
         for pod in self._members:
             plan = None
             if pod.uid in seats and not dry_run:
@@ -201,7 +203,7 @@ class GangSearch:
                 fewer[uid] = plan if same else replace(plan, candidates=[replace(plan.chosen, victims=needed)])
         return fewer
 
-    def _refuse(self, best: _Layout | None) -> list[Verdict]:
+    def _refuse(self, best: _Layout | None) -> list[ScheduleResult]:
         gang, shortfall = self._gang, None
         if best and best.obstacle:
             chosen = [each.plan.chosen for each in best.planned.values() if each.plan]
@@ -221,10 +223,8 @@ class GangSearch:
     def _unplaced(self, pod: Pod, message: str, *, plan: Plan | None = None, retry_at: float | None = None) -> Unplaced:
         gangs = self._cycle.profile.gangs
         rejectors = frozenset(self._rejectors | ({gangs.name} if gangs else set()))
-        overtaken = self._overtaken and not plan
-        return Unplaced(
-            pod=pod, message=message, rejectors=rejectors, overtaken=overtaken, plan=plan, retry_at=retry_at
-        )
+        stale = self._stale and not plan
+        return Unplaced(pod=pod, message=message, rejectors=rejectors, stale=stale, plan=plan, retry_at=retry_at)
 
 
 def any_of(areas: Sequence[Area]) -> Area | None:

@@ -14,7 +14,7 @@ from scheduler.framework import Change, Event, Hint, Mask, Plugin, Pod, Rejectio
 _REASON = "node(s) would block a pod that is waiting for preemption"
 
 
-class Guard:
+class NominationGuard:
     def __init__(self, cache: Cache, tools_of: Callable[[Pod], tuple[Profile, Filters]], observer: Observer) -> None:
         self._cache = cache
         self._tools_of = tools_of

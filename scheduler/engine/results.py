@@ -46,7 +46,7 @@ class Unplaced:
     message: str
     error: bool = False
     """The attempt failed, and says nothing on whether the pod fits."""
-    overtaken: bool = False
+    stale: bool = False
     """The cluster changed while an extender was asked, so the pod deserves another attempt."""
     rejectors: frozenset[str] = frozenset()
     """The plugins whose events may help. A name that is no plugin's stands for any change."""
@@ -63,11 +63,11 @@ class Unplaced:
         return self.plan.chosen.victims if self.plan and not self.plan.dry_run else ()
 
 
-Verdict = Placement | Unplaced
+ScheduleResult = Placement | Unplaced
 
 
 @dataclass(frozen=True, slots=True)
-class Vetted:
+class ApprovedVictims:
     """An extender's answer on one node's victims, by their UIDs."""
 
     asked: frozenset[str]
@@ -75,7 +75,7 @@ class Vetted:
 
 
 @dataclass(slots=True, kw_only=True)
-class Advice:
+class ExtenderResult:
     """What extenders said about one pod."""
 
     offered: frozenset[str] | None = None
@@ -84,5 +84,5 @@ class Advice:
     """The reason for each offered node that they turned down."""
     scores: Mapping[str, int] = field(default_factory=dict)
     vets_victims: bool = False
-    vetted: dict[str, dict[str, Vetted]] = field(default_factory=dict)
+    vetted: dict[str, dict[str, ApprovedVictims]] = field(default_factory=dict)
     """For each PostFilter plugin whose candidates they have seen, the nodes that they accept."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from scheduler.model.meta import SHARED_VALUES, Wire
+from scheduler.model.meta import SHARED_VALUES, Fields
 from scheduler.model.pod import ANY_IP, HostPort
 from scheduler.model.quantity import Quantity, nanos
 from scheduler.model.requests import ContainerRequests, Requests, largest, total_requests
@@ -30,12 +30,12 @@ class Needs(NamedTuple):
     host_ports: tuple[HostPort, ...]
 
 
-class _Resources(Wire, frozen=True):
+class _Resources(Fields, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
 
 
-class _Port(Wire, frozen=True):
+class _Port(Fields, frozen=True):
     host_port: int = 0
     protocol: str = ""
     host_ip: str = msgspec.field(default="", name="hostIP")

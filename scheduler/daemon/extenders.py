@@ -10,7 +10,7 @@ import structlog
 
 from scheduler.daemon.context import Context
 from scheduler.engine.observer import PluginError
-from scheduler.engine.verdicts import Advice, Plan, Unplaced, Verdict, Vetted
+from scheduler.engine.results import ApprovedVictims, ExtenderResult, Plan, ScheduleResult, Unplaced
 from scheduler.extenders import Extender, ExtenderError, Victims
 from scheduler.framework import Pod
 
@@ -19,7 +19,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 
-class Advisers:
+class ExtenderRunner:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._engine = context.engine
@@ -32,14 +32,14 @@ class Advisers:
     def needed_by(self, unit: Sequence[Pod]) -> tuple[Extender, ...]:
         """The extenders that must be asked before the unit gets its verdict."""
         needed = tuple(each for each in self._extenders if any(each.wants(pod.resource_names) for pod in unit))
-        # Advice only takes nodes away. And while part of a gang waited for it, the rest would find nobody to join.
-        if needed and self._engine.roster.key(unit[0]):
-            verdicts = self._engine.judge(unit)
+        # Extenders only take nodes away. And while part of a gang waited for it, the rest would find nobody to join.
+        if needed and self._engine.gangs.key(unit[0]):
+            verdicts = self._engine.schedule(unit)
             if all(isinstance(verdict, Unplaced) and not verdict.plan for verdict in verdicts):
                 return ()
         return needed
 
-    async def judge(self, unit: Sequence[Pod]) -> tuple[list[Pod], list[Verdict]]:
+    async def schedule(self, unit: Sequence[Pod]) -> tuple[list[Pod], list[ScheduleResult]]:
         """What is left of the unit, with verdicts on the cluster as it is now. Commit them without awaiting."""
         engine = self._engine
         try:
@@ -47,7 +47,7 @@ class Advisers:
                 pod.uid: await self._advise(pod, alone=len(unit) == 1) for pod in engine.current(unit) if self._of(pod)
             }
             while left := engine.current(unit):
-                verdicts = engine.judge(left, advice)
+                verdicts = engine.schedule(left, advice)
                 unvetted = [
                     (verdict.pod, verdict.plan, given)
                     for verdict in verdicts
@@ -64,7 +64,7 @@ class Advisers:
             return left, [Unplaced(pod=pod, message=str(error), error=True) for pod in left]
         return [], []
 
-    async def _advise(self, pod: Pod, *, alone: bool) -> Advice:
+    async def _advise(self, pod: Pod, *, alone: bool) -> ExtenderResult:
         cluster, extenders = self._engine.cluster, self._of(pod)
         # Where a gang's member fits depends on the others, so its extenders are asked about every node.
         feasible = np.zeros_like(cluster.nodes) if alone else cluster.nodes
@@ -92,9 +92,11 @@ class Advisers:
             for answer in await asyncio.gather(*calls):
                 for name, score in (answer or {}).items():
                     scores[name] = scores.get(name, 0) + score
-        return Advice(offered=offered, failed=failed, scores=scores, vets_victims=any(e.preempts for e in extenders))
+        return ExtenderResult(
+            offered=offered, failed=failed, scores=scores, vets_victims=any(e.preempts for e in extenders)
+        )
 
-    async def _vet(self, pod: Pod, plan: Plan) -> dict[str, Vetted]:
+    async def _vet(self, pod: Pod, plan: Plan) -> dict[str, ApprovedVictims]:
         candidates = {candidate.node_name: candidate for candidate in plan.candidates}
         victims = {name: {each.pod.uid: each.pod.raw for each in c.victims} for name, c in candidates.items()}
         for extender in self._of(pod):
@@ -104,7 +106,7 @@ class Advisers:
                 if (answer := await self._ask(extender, "preempt", call, may_fail=extender.ignorable)) is not None:
                     victims = {name: self._resolve(uids, name, victims[name]) for name, uids in answer.items()}
         return {
-            name: Vetted(frozenset(each.pod.uid for each in candidates[name].victims), list(pods))
+            name: ApprovedVictims(frozenset(each.pod.uid for each in candidates[name].victims), list(pods))
             for name, pods in victims.items()
         }
 

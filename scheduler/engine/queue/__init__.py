@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from scheduler.cache.cache import Clock
-from scheduler.engine.heap import Heap
 from scheduler.engine.observer import Observer
-from scheduler.engine.parking import Parking
+from scheduler.engine.queue.heap import Heap
+from scheduler.engine.queue.unschedulable import UnschedulablePods
 from scheduler.framework import Plugin, Pod
 
 _MAX_PARKED_SECONDS = 300.0
@@ -47,7 +47,7 @@ class Queue:
         self,
         *,
         clock: Clock,
-        parking: Parking,
+        parking: UnschedulablePods,
         sort_key: Callable[[Entry], tuple[float, ...]],
         gatekeeper: Callable[[Pod], Plugin | None],
         backoff: tuple[float, float],

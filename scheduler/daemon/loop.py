@@ -8,14 +8,14 @@ from contextlib import suppress
 
 import structlog
 
-from scheduler.daemon.advisers import Advisers
 from scheduler.daemon.binder import Binder
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
 from scheduler.daemon.evictor import Evictor
+from scheduler.daemon.extenders import ExtenderRunner
 from scheduler.daemon.gang_status import GangStatus
-from scheduler.daemon.tasks import Load, Tasks, background
-from scheduler.engine.verdicts import Placement, Unplaced, Verdict
+from scheduler.daemon.tasks import InFlightLimiter, Tasks, background
+from scheduler.engine.results import Placement, ScheduleResult, Unplaced
 from scheduler.extenders import Extender
 from scheduler.framework import Pod
 
@@ -34,8 +34,8 @@ async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bo
     """Schedules until `stop` is set or it is cancelled. Returns whether every write that it began has ended."""
     context.engine.start_over()
     async with background() as reporting, background() as writes, background() as judging:
-        term = _Term(context, writes=writes, judging=judging, paused=paused)
-        context.feed.on_pod = term.pod_seen
+        term = SchedulingLoop(context, writes=writes, judging=judging, paused=paused)
+        context.informers.on_pod = term.pod_seen
         try:
             reporting.start(term.conditions.run())
             reporting.start(term.binder.find_lost_bindings())
@@ -51,18 +51,18 @@ async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bo
             with suppress(TimeoutError):
                 await asyncio.wait_for(term.conditions.written(), _LAST_CONDITIONS_SECONDS)
         finally:
-            context.feed.on_pod = lambda pod: None
+            context.informers.on_pod = lambda pod: None
     return finished
 
 
-class _Term:
+class SchedulingLoop:
     def __init__(self, context: Context, *, writes: Tasks, judging: Tasks, paused: Callable[[], bool]) -> None:
         self._context = context
         self._engine = context.engine
         self._judging = judging
         self._paused = paused
-        self._load = Load(WRITES_UNDER_WAY)
-        self._advisers = Advisers(context)
+        self._load = InFlightLimiter(WRITES_UNDER_WAY)
+        self._advisers = ExtenderRunner(context)
         self._lanes: dict[tuple[Extender, ...], _Lane] = {}
         self._arrivals = itertools.count()
         self.conditions = Conditions(context)
@@ -82,7 +82,7 @@ class _Term:
             await asyncio.sleep(_PAUSED_POLL_SECONDS)
 
     async def cycle(self) -> None:
-        changed = self._context.feed.changed
+        changed = self._context.informers.changed
         while True:
             await self._may_judge()
             changed.clear()
@@ -103,7 +103,7 @@ class _Term:
             if extenders := self._advisers.needed_by(unit):
                 self._lane(extenders).put_nowait((-unit[0].priority, next(self._arrivals), unit))
             else:
-                self._act(unit, self._engine.judge(unit), began)
+                self._act(unit, self._engine.schedule(unit), began)
         return True
 
     def _lane(self, extenders: tuple[Extender, ...]) -> _Lane:
@@ -117,11 +117,11 @@ class _Term:
             _, _, unit = await lane.get()
             await self._may_judge()
             began = time.monotonic()
-            self._act(*await self._advisers.judge(unit), began)
-            self._context.feed.changed.set()
+            self._act(*await self._advisers.schedule(unit), began)
+            self._context.informers.changed.set()
             await asyncio.sleep(0)  # A pod that fits nowhere is judged without ever waiting.
 
-    def _act(self, unit: Sequence[Pod], verdicts: Sequence[Verdict], began: float) -> None:
+    def _act(self, unit: Sequence[Pod], verdicts: Sequence[ScheduleResult], began: float) -> None:
         self._engine.commit(unit, verdicts)
         unplaced: list[Unplaced] = []
         for verdict in verdicts:
@@ -131,7 +131,7 @@ class _Term:
             unplaced.append(verdict)
             result = "error" if verdict.error else "unschedulable"
             self._context.metrics.attempt(result, verdict.pod.scheduler_name, time.monotonic() - began)
-            if not verdict.overtaken:
+            if not verdict.stale:
                 self.conditions.report(verdict.pod, verdict.message, error=verdict.error)
         if any(verdict.victims for verdict in unplaced):
             self._evictor.start(unplaced)

@@ -9,18 +9,18 @@ from scheduler.config import Config
 from scheduler.engine.engine import Engine
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import State
-from scheduler.engine.verdicts import Placement, Unplaced, Verdict
+from scheduler.engine.results import Placement, ScheduleResult, Unplaced
 from scheduler.model.pod import Pod
 
 
-class Rehearsal:
+class OfflineEngine:
     def __init__(self, profiles: Sequence[Profile], config: Config, *, now: float, seed: int = 0) -> None:
         self.now = now
         backoff = config.scheduler.pod_initial_backoff_seconds, config.scheduler.pod_max_backoff_seconds
         self.engine = Engine(profiles, clock=lambda: self.now, random=Random(seed), backoff=backoff)
         self._failed: set[str] = set()
 
-    def run(self, *, victims_linger: bool = False) -> Iterator[list[Verdict]]:
+    def run(self, *, victims_linger: bool = False) -> Iterator[list[ScheduleResult]]:
         """Yields each unit's verdicts once they are carried out, until no pod is ready.
 
         Victims vanish at once, or with `victims_linger` stay terminating. A pod whose attempt ended in an error is
@@ -28,7 +28,7 @@ class Rehearsal:
         """
         engine = self.engine
         while unit := self._next_unit():
-            verdicts = engine.judge(unit)
+            verdicts = engine.schedule(unit)
             engine.commit(unit, verdicts)
             for verdict in verdicts:
                 self._failed.discard(verdict.pod.uid)

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
-from scheduler.cache.containers import MultiMap
+from scheduler.cache.collections import MultiMap
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.framework import Change, Cluster, Event, FilterPlugin, GangPlugin, Plugin, Pod, PostFilterPlugin
 
@@ -51,7 +51,7 @@ class _Lot:
         return tuple(sorted(rules, key=lambda plugin: plugin.name)) if local else ()
 
 
-class Parking:
+class UnschedulablePods:
     def __init__(self, cluster: Cluster, observer: Observer) -> None:
         self._cluster = cluster
         self._observer = observer

@@ -8,11 +8,11 @@ from time import perf_counter
 
 from scheduler.cache.cache import Cache
 from scheduler.cache.trial import Trial
-from scheduler.engine.attempt import FailedAttempt
 from scheduler.engine.filtering import Filters
 from scheduler.engine.observer import Observer, Step
+from scheduler.engine.preemption.attempt import FailedAttempt
 from scheduler.engine.profile import Profile
-from scheduler.engine.verdicts import Advice, Plan, Vetted
+from scheduler.engine.results import ApprovedVictims, ExtenderResult, Plan
 from scheduler.framework import STUCK_AFTER, Candidate, Mask, Pod, PostFilterPlugin, Proposal, Victim
 
 # How many candidates an extender gets to choose from.
@@ -20,7 +20,7 @@ _CANDIDATES_TO_VET = 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Licence:
+class PreemptionLimits:
     """Limits on whom a pod may have evicted."""
 
     below_priority: int
@@ -31,12 +31,12 @@ class Licence:
 
 
 @dataclass(slots=True)
-class Remedy:
+class PostFilterResult:
     plan: Plan | None = None
     reasons: list[str] = field(default_factory=list)
     rejectors: set[str] = field(default_factory=set)
     retry_at: float | None = None
-    overtaken: bool = False
+    stale: bool = False
 
 
 class PostFilters:
@@ -47,8 +47,10 @@ class PostFilters:
         self._random = random
         self._observer = observer
 
-    def run(self, pod: Pod, resolvable: Mask, licence: Licence, advice: Advice | None) -> Remedy:
-        cache, remedy = self._cache, Remedy()
+    def run(
+        self, pod: Pod, resolvable: Mask, limits: PreemptionLimits, advice: ExtenderResult | None
+    ) -> PostFilterResult:
+        cache, remedy = self._cache, PostFilterResult()
         uses_volumes = pod.claims or pod.inline_volumes
         detaching = cache.attachments.detaching(cache.clock() - STUCK_AFTER) if uses_volumes else {}
         attempt = FailedAttempt(
@@ -56,8 +58,8 @@ class PostFilters:
             cache,
             self._filters,
             random=self._random,
-            below_priority=licence.below_priority,
-            spared=licence.spared,
+            below_priority=limits.below_priority,
+            spared=limits.spared,
             detaching=bool(detaching),
         )
         attempt.wanted = _CANDIDATES_TO_VET if advice and advice.vets_victims else 1
@@ -68,9 +70,9 @@ class PostFilters:
             for plugin in self._profile.post_filters:
                 step.running(plugin)
                 remedy.rejectors.add(plugin.name)
-                attempt.rounds, attempt.resolvable = licence.rounds.get(plugin.name, 0), resolvable
+                attempt.rounds, attempt.resolvable = limits.rounds.get(plugin.name, 0), resolvable
                 self._ask(plugin, pod, attempt, advice.vetted.get(plugin.name) if advice else None, remedy)
-                if remedy.plan or remedy.overtaken:
+                if remedy.plan or remedy.stale:
                     step.status = "Success"
                     break
         remedy.rejectors |= attempt.rejectors
@@ -87,8 +89,8 @@ class PostFilters:
         plugin: PostFilterPlugin,
         pod: Pod,
         attempt: FailedAttempt,
-        vetted: Mapping[str, Vetted] | None,
-        remedy: Remedy,
+        vetted: Mapping[str, ApprovedVictims] | None,
+        remedy: PostFilterResult,
     ) -> None:
         if vetted is not None:
             if not vetted:
@@ -112,7 +114,7 @@ class PostFilters:
                 plugin.name, candidates, proposal.respect_budgets, proposal.dry_run, proposal.guard or far
             )
         elif vetted is not None and not proposed:
-            remedy.overtaken = True
+            remedy.stale = True
         elif proposed:
             remedy.reasons.append(
                 f"{plugin.name}: its candidates would not let the pod in, or had victims that must stay."
@@ -120,7 +122,7 @@ class PostFilters:
         elif proposal.reason:
             remedy.reasons.append(str(proposal.reason))
 
-    def _as_vetted(self, candidates: Sequence[Candidate], vetted: Mapping[str, Vetted]) -> Iterator[Candidate]:
+    def _as_vetted(self, candidates: Sequence[Candidate], vetted: Mapping[str, ApprovedVictims]) -> Iterator[Candidate]:
         """Gives each candidate the extender's victims, unless the cluster has changed its own since they were shown."""
         for candidate in candidates:
             own = {victim.pod.uid: victim for victim in candidate.victims}

@@ -7,7 +7,7 @@ from scheduler.cache.changes import node_changes
 from scheduler.cache.trial import Trial
 from scheduler.engine.engine import Engine
 from scheduler.engine.observer import PluginError
-from scheduler.engine.verdicts import Unplaced
+from scheduler.engine.results import Unplaced
 from scheduler.framework import STUCK_AFTER, Change, Node, Pod
 from scheduler.model.requests import Requests
 
@@ -39,7 +39,7 @@ class Recheck:
         # Its binding failed, and it has since gone to a node that the plan knows nothing of.
         if (placed := engine.cache.placed.get(victim.uid)) and placed.node_name != victim.node_name:
             return False
-        if engine.roster.key(nominated[0].pod) and not engine.roster.gang_of(nominated[0].pod):
+        if engine.gangs.key(nominated[0].pod) and not engine.gangs.gang_of(nominated[0].pod):
             return False
         if self._alone is None:
             return all(self._is_undisturbed(node, pods) for node, pods in self._as_planned.items())

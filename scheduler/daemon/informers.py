@@ -13,7 +13,7 @@ from scheduler.extenders import Extender
 from scheduler.kube.client import Client
 from scheduler.kube.informer import Informer
 from scheduler.kube.wire import Json, at_any_depth
-from scheduler.model.kinds import DECODERS, RESOURCES, UNFINISHED_PODS, Known
+from scheduler.model.kinds import DECODERS, RESOURCES, UNFINISHED_PODS, AnyObject
 from scheduler.model.node import Node, decode_node, opaque_node
 from scheduler.model.pod import Pod
 from scheduler.model.pod_json import decode_pod, opaque_pod
@@ -22,7 +22,7 @@ from scheduler.model.storage import Claim, Volume
 log = structlog.get_logger()
 
 
-class Feed:
+class Informers:
     def __init__(self, client: Client, engine: Engine, extenders: Sequence[Extender], metrics: Metrics) -> None:
         self._engine = engine
         self._metrics = metrics
@@ -33,7 +33,11 @@ class Feed:
         self.changed = asyncio.Event()
         """Set by every change. The cycle clears it."""
         self.on_pod: Callable[[Pod], None] = lambda pod: None
-        kinds: list[type[Known]] = [Node, Pod, *(k for cycle in engine.cycles.values() for k in cycle.profile.watches)]
+        kinds: list[type[AnyObject]] = [
+            Node,
+            Pod,
+            *(k for cycle in engine.cycles.values() for k in cycle.profile.watches),
+        ]
         decoders = {**DECODERS, Pod: self._decode_pod, Node: self._decode_node}
         self._informers = {
             kind: Informer(
@@ -72,15 +76,15 @@ class Feed:
             if informer.problem or not informer.synced.is_set()
         ]
 
-    def _put(self, item: Known) -> None:
+    def _put(self, item: AnyObject) -> None:
         self._engine.put(item)
         self._announce(item)
 
-    def _remove(self, item: Known) -> None:
+    def _remove(self, item: AnyObject) -> None:
         self._engine.remove(item)
         self._announce(item)
 
-    def _announce(self, item: Known) -> None:
+    def _announce(self, item: AnyObject) -> None:
         self.changed.set()
         if isinstance(item, Pod):
             self.on_pod(item)

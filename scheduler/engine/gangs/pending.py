@@ -3,13 +3,13 @@
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 
-from scheduler.cache.containers import MultiMap
+from scheduler.cache.collections import MultiMap
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.profile import Profile
 from scheduler.framework import Cluster, Gang, Pod, Refusal
 
 
-class Roster:
+class PendingGangs:
     def __init__(self, profiles: Sequence[Profile], cluster: Cluster, observer: Observer) -> None:
         self._plugins = {profile.name: profile.gangs for profile in profiles}
         self._cluster = cluster

@@ -1,0 +1,1 @@
+"""Placing the members of a gang together."""

@@ -1,0 +1,1 @@
+"""The engine's side of preemption: it checks what PostFilter plugins propose, and protects nominated pods."""
