@@ -11,15 +11,8 @@ from pydantic import Field, PlainValidator, field_validator
 
 from scheduler.config.documents import Document
 from scheduler.config.errors import Problem, describe
-from scheduler.config.fields import (
-    NAME_RULE,
-    SUBDOMAIN_RULE,
-    Duration,
-    Section,
-    is_name,
-    is_qualified_name,
-    is_subdomain,
-)
+from scheduler.config.fields import Duration, Section
+from scheduler.model.names import NAME_RULE, SUBDOMAIN_RULE, is_name, is_qualified_name, is_subdomain
 
 API_VERSION = "berth/v1"
 

@@ -7,37 +7,18 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from scheduler.config.errors import describe
+from scheduler.model.names import is_subdomain as is_subdomain
 
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
-_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})")
 _DURATION = re.compile(rf"[-+]?(?:{_DURATION_PART.pattern})+")
 _LONGEST_DURATION = 2**63 / 1e9
-
-NAME_RULE = 'use at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end'
-SUBDOMAIN_RULE = 'use lower-case letters, digits, "-" and ".", with a letter or digit at each end'
 
 
 class Section(BaseModel):
     """A block of a configuration file: camelCase keys, none unknown, and no guessing at types."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True)
-
-
-def is_subdomain(text: str) -> bool:
-    return len(text) <= 253 and _SUBDOMAIN.fullmatch(text) is not None
-
-
-def is_name(text: str) -> bool:
-    """Whether the text can be a label's value, or the part of a key after the slash."""
-    return _NAME.fullmatch(text) is not None
-
-
-def is_qualified_name(text: str) -> bool:
-    prefix, slash, name = text.rpartition("/")
-    return is_name(name) and (not slash or is_subdomain(prefix))
 
 
 def parse_duration(value: object) -> float:

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from scheduler.config.fields import Duration, Int32, Section, is_qualified_name
+from scheduler.config.fields import Duration, Int32, Section
+from scheduler.model.names import is_qualified_name
 
 API_VERSION = "kubescheduler.config.k8s.io/v1"
 DEFAULT_SCHEDULER_NAME = "berth"

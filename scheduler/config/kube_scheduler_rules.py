@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from scheduler.config.errors import FieldPath, describe
-from scheduler.config.fields import SUBDOMAIN_RULE, is_subdomain
 from scheduler.config.kube_scheduler import DEFAULT_SCHEDULER_NAME, PluginSet, SchedulerConfig
+from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 
 Finding = tuple[FieldPath, str, str | None]
 

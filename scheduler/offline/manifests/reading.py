@@ -9,8 +9,8 @@ from pathlib import Path
 
 from scheduler.config.documents import MIB, STDIN, Document, read_file
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
-from scheduler.config.fields import SUBDOMAIN_RULE, is_subdomain
 from scheduler.model.kinds import RESOURCES
+from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 from scheduler.offline.manifests.manifest import Json, Manifest, uid_of
 from scheduler.offline.manifests.schema import Conformer
 
