@@ -6,13 +6,12 @@ from random import Random
 import numpy as np
 
 from scheduler.cache.cache import Cache
-from scheduler.cache.trial import Trial
 from scheduler.engine.filtering import FilterResult, Filters
 from scheduler.engine.observer import Observer, Step
 from scheduler.engine.preemption.guard import NominationGuard
 from scheduler.engine.preemption.post_filter import PostFilterResult, PostFilters, PreemptionLimits
 from scheduler.engine.profile import Profile
-from scheduler.engine.results import ExtenderResult, Placement, Plan, ScheduleResult, Unplaced
+from scheduler.engine.results import ExtenderResult, Placement, Plan, ScheduleResult, Unplaced, pods_to_leave
 from scheduler.engine.scoring import Scores, score_nodes
 from scheduler.framework import Area, Candidate, Indexes, Mask, Pod, Rejection, count_reasons, summarize
 from scheduler.framework.findings import first_failures
@@ -154,9 +153,7 @@ class Cycle:
     def _objection_to(self, pod: Pod, candidate: Candidate) -> Rejection | None:
         if not self._cache.nominations.guarded:
             return None
-        with Trial(self._cache) as trial:
-            for gone in (*candidate.awaited, *(victim.pod for victim in candidate.victims)):
-                trial.remove(gone)
+        with self.filters.trial_without(pods_to_leave(candidate)):
             return self._guard.objection(pod, candidate.node_name)
 
 

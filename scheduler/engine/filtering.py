@@ -1,5 +1,7 @@
 """PreFilter and Filter: which nodes a pod may take, and why not the others."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,9 +9,21 @@ import numpy as np
 
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import read_only
+from scheduler.cache.trial import Trial
 from scheduler.engine.observer import Observer, Step
 from scheduler.engine.profile import Profile
-from scheduler.framework import SKIP, Cluster, FilterPlugin, Finding, Mask, Narrowed, Pod, Refusal, Rejection
+from scheduler.framework import (
+    SKIP,
+    STUCK_AFTER,
+    Cluster,
+    FilterPlugin,
+    Finding,
+    Mask,
+    Narrowed,
+    Pod,
+    Refusal,
+    Rejection,
+)
 
 
 @dataclass(slots=True)
@@ -29,7 +43,14 @@ class FilterResult:
 
 
 class Filters:
+    """Runs one profile's PreFilter and Filter plugins, on many nodes at once.
+
+    It also answers the question that preemption, gangs and the last check before a Binding share: would this pod fit
+    on this node if those pods were gone?
+    """
+
     def __init__(self, cache: Cache, profile: Profile, observer: Observer) -> None:
+        self._cache = cache
         self._nominations = cache.nominations
         self._profile = profile
         self._observer = observer
@@ -52,6 +73,34 @@ class Filters:
             profile = ""
         self._pass(pod, self.cluster, filtered, nodes if every_rule else None, profile)
         return filtered
+
+    def on_node(self, pod: Pod, node_name: str) -> FilterResult:
+        return self.run(pod, self.cluster.named([node_name]))
+
+    def fits(self, pod: Pod, node_name: str, *, without: Iterable[Pod] = (), preempting: bool = False) -> bool:
+        """Whether the pod would pass on the node with `without` gone. See `trial_without` for `preempting`."""
+        with self.trial_without(without, preemptors=[pod] if preempting else ()):
+            return bool(self.on_node(pod, node_name).passing.any())
+
+    @contextmanager
+    def trial_without(
+        self, pods: Iterable[Pod], *, preemptors: Iterable[Pod] = ()
+    ) -> Iterator[tuple[Trial, dict[str, float]]]:
+        """Opens a trial in which `pods` are gone.
+
+        A preemptor waits for its room, so volumes that are still detaching count as gone for `preemptors`. A pod that
+        is about to be bound is no preemptor. Yields the trial, and since when each of those volumes has been unused.
+        """
+        cache = self._cache
+        with Trial(cache) as trial:
+            released: dict[str, float] = {}
+            if any(pod.claims or pod.inline_volumes for pod in preemptors):
+                released = cache.attachments.detaching(cache.clock() - STUCK_AFTER)
+                for attachment in released:
+                    trial.detach(attachment)
+            for pod in pods:
+                trial.remove(pod)
+            yield trial, released
 
     def _pass(self, pod: Pod, cluster: Cluster, filtered: FilterResult, always: Mask | None, profile: str) -> None:
         """`always` holds the nodes to ask every plugin about. Without it, each is asked about those still passing."""

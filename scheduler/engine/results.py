@@ -66,6 +66,11 @@ class Unplaced:
 ScheduleResult = Placement | Unplaced
 
 
+def pods_to_leave(candidate: Candidate) -> tuple[Pod, ...]:
+    """The pods that are already terminating and that the candidate counts on, and then its victims."""
+    return (*candidate.awaited, *(victim.pod for victim in candidate.victims))
+
+
 @dataclass(frozen=True, slots=True)
 class ApprovedVictims:
     """An extender's answer on one node's victims, by their UIDs."""

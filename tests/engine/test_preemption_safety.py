@@ -6,7 +6,7 @@ import pytest
 from scheduler.framework import Blockers, Candidate, FilterPlugin, PostFilterPlugin, Proposal, Rejection, Victim
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
-from tests.support.scenes import app_pod, budget, changed, engine_of, find, scene
+from tests.support.scenes import ZONE, app_pod, bound_claim, budget, changed, engine_of, find, scene, spread
 
 NODES = make_node("n1"), make_node("n2")
 P = make_pod("p", cpu=4, priority=9)
@@ -263,3 +263,16 @@ BROKEN_BLOCKERS = {
 def test_broken_blockers_are_blamed_on_their_filter(preempting, blockers):
     outcome = noisy_scene(preempting, blockers).verdict(P)
     assert (outcome.victims, '"Quiet"' in outcome.message) == ((), True), outcome.message
+
+
+def test_a_victims_replacement_stays_out_of_the_way_while_another_victims_volume_detaches():
+    attachment = m.volume_attachment("c", volume="c", node="n1")
+    nodes = make_node("n1", zone="a"), make_node("n2", zone="a", cpu=2), make_node("n3", zone="b", cpu=0)
+    harness = scene(*nodes, *bound_claim("c"), *bound_claim("d"), attachment, CrossNodePreemption={})
+    harness.add(m.csi_node("n1", limit=1), make_pod("holder", node="n1", claims=["c"]), app_pod("peer", "x", "n2"))
+    harness.add(app_pod("p", "x", cpu=3, claims=["d"], priority=9, topologySpreadConstraints=[spread(ZONE, "x")]))
+    assert (harness.run(), sorted(harness.evicted)) == ({}, ["holder", "peer"])
+    harness.add(app_pod("replacement", "x", cpu=1))
+    assert harness.run() == {}
+    harness.remove(attachment)
+    assert (harness.run(), sorted(harness.evicted)) == ({"p": "n1", "replacement": "n2"}, ["holder", "peer"])

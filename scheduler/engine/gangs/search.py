@@ -1,6 +1,7 @@
 """Places a gang in one trial, so that a gang that does not fit holds nothing."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,8 +10,8 @@ from scheduler.cache.cache import Cache
 from scheduler.cache.trial import Trial
 from scheduler.engine.cycle import Cycle, describe_dry_run
 from scheduler.engine.preemption.post_filter import PreemptionLimits
-from scheduler.engine.results import ExtenderResult, Placement, Plan, ScheduleResult, Shortfall, Unplaced
-from scheduler.framework import STUCK_AFTER, Area, Candidate, Gang, Pod
+from scheduler.engine.results import ExtenderResult, Placement, Plan, ScheduleResult, Shortfall, Unplaced, pods_to_leave
+from scheduler.framework import Area, Candidate, Gang, Pod
 
 # The search gives up on further areas after this many cycles, plus a few for each member.
 _BASE_CYCLES = 2000
@@ -148,7 +149,7 @@ class GangSearch:
             plans = fewer
         first = next(iter(plans.values()))
         dry_run = any(plan.dry_run for plan in plans.values())
-        gone = [pod for plan in plans.values() for pod in (*plan.chosen.awaited, *(v.pod for v in plan.chosen.victims))]
+        gone = [pod for plan in plans.values() for pod in pods_to_leave(plan.chosen)]
         message = f"gang {self._gang.name} is waiting for other pods to leave."
         if dry_run:
             victims = [victim for plan in plans.values() for victim in plan.chosen.victims]
@@ -166,31 +167,28 @@ class GangSearch:
             verdicts.append(self._unplaced(pod, message, plan=plan, retry_at=retry_at))
         return verdicts
 
-    def _stage(self, layout: _Layout, plans: Mapping[str, Plan], trial: Trial) -> None:
-        for plan in plans.values():
-            _clear_the_way(plan.chosen, trial)
-        for attachment in self._cache.attachments.detaching(self._cache.clock() - STUCK_AFTER):
-            trial.detach(attachment)
-        for seat in layout.seated:
-            trial.place(seat.pod, seat.node_name, seat.reserved)
+    @contextmanager
+    def _staged(self, layout: _Layout, plans: Mapping[str, Plan]) -> Iterator[Trial]:
+        """Opens a trial in which every plan has been carried out and every member is on its node."""
+        gone = (pod for plan in plans.values() for pod in pods_to_leave(plan.chosen))
+        with self._cycle.filters.trial_without(gone, preemptors=self._members) as (trial, _):
+            for seat in layout.seated:
+                trial.place(seat.pod, seat.node_name, seat.reserved)
+            yield trial
 
     def _fits(self, seat: Placement) -> bool:
         """Whether a staged member passes the filters with all the others in place."""
-        with Trial(self._cache) as trial:
-            trial.remove(seat.pod)
-            return bool(self._cycle.filters.run(seat.pod, self._cycle.cluster.named([seat.node_name])).passing.any())
+        return self._cycle.filters.fits(seat.pod, seat.node_name, without=[seat.pod])
 
     def _holds(self, layout: _Layout, plans: Mapping[str, Plan]) -> bool:
         """A later member's victim may have been the peer that an earlier one needs."""
-        with Trial(self._cache) as trial:
-            self._stage(layout, plans, trial)
+        with self._staged(layout, plans):
             return all(map(self._fits, layout.seated))
 
     def _spare_victims(self, layout: _Layout, plans: Mapping[str, Plan]) -> dict[str, Plan]:
         """A later member's victims may free enough room for an earlier one too."""
         fewer = {}
-        with Trial(self._cache) as trial:
-            self._stage(layout, plans, trial)
+        with self._staged(layout, plans) as trial:
             for uid, plan in plans.items():
                 needed = []
                 for victim in plan.chosen.victims:
@@ -207,7 +205,7 @@ class GangSearch:
         gang, shortfall = self._gang, None
         if best and best.obstacle:
             chosen = [each.plan.chosen for each in best.planned.values() if each.plan]
-            cleared = [pod for each in chosen for pod in (*each.awaited, *(victim.pod for victim in each.victims))]
+            cleared = [pod for each in chosen for pod in pods_to_leave(each)]
             shortfall = Shortfall(area=best.area, seated=best.seated, cleared=cleared, stopped=best.obstacle.pod)
             where = f" in {best.area.name}" if best.area.name else ""
             message = (

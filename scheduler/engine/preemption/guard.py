@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from scheduler.cache.cache import Cache
 from scheduler.cache.nominations import Nomination
-from scheduler.cache.trial import Trial
 from scheduler.engine.filtering import Filters
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.profile import Profile
@@ -68,14 +67,12 @@ class NominationGuard:
 
     def _harmful_nodes(self, pod: Pod, node_name: str, nomination: Nomination, filters: Filters) -> Mask | None:
         cluster = filters.cluster
-        nominee, home = self._cache.pods[nomination.pod.uid], cluster.named([nomination.pod.node_name])
-        with Trial(self._cache) as trial:
-            for awaited in nomination.awaited:
-                trial.remove(awaited)
-            if not filters.run(nominee, home).passing.any():
+        nominee, home = self._cache.pods[nomination.pod.uid], nomination.pod.node_name
+        with filters.trial_without(nomination.awaited, preemptors=[nominee]) as (trial, _):
+            if not filters.fits(nominee, home):
                 return None
             trial.place(pod, node_name)
-            findings = filters.run(nominee, home).findings
+            findings = filters.on_node(nominee, home).findings
             if not findings:
                 return None
             domains = None

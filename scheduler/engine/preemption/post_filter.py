@@ -7,12 +7,11 @@ from random import Random
 from time import perf_counter
 
 from scheduler.cache.cache import Cache
-from scheduler.cache.trial import Trial
 from scheduler.engine.filtering import Filters
 from scheduler.engine.observer import Observer, Step
 from scheduler.engine.preemption.attempt import FailedAttempt
 from scheduler.engine.profile import Profile
-from scheduler.engine.results import ApprovedVictims, ExtenderResult, Plan
+from scheduler.engine.results import ApprovedVictims, ExtenderResult, Plan, pods_to_leave
 from scheduler.framework import STUCK_AFTER, Candidate, Mask, Pod, PostFilterPlugin, Proposal, Victim
 
 # How many candidates an extender gets to choose from.
@@ -51,21 +50,20 @@ class PostFilters:
         self, pod: Pod, resolvable: Mask, limits: PreemptionLimits, advice: ExtenderResult | None
     ) -> PostFilterResult:
         cache, remedy = self._cache, PostFilterResult()
-        uses_volumes = pod.claims or pod.inline_volumes
-        detaching = cache.attachments.detaching(cache.clock() - STUCK_AFTER) if uses_volumes else {}
-        attempt = FailedAttempt(
-            pod,
-            cache,
-            self._filters,
-            random=self._random,
-            below_priority=limits.below_priority,
-            spared=limits.spared,
-            detaching=bool(detaching),
-        )
-        attempt.wanted = _CANDIDATES_TO_VET if advice and advice.vets_victims else 1
-        with Step(self._observer, "PostFilter", self._profile.name) as step, Trial(cache) as trial:
-            for attachment in detaching:
-                trial.detach(attachment)
+        with (
+            Step(self._observer, "PostFilter", self._profile.name) as step,
+            self._filters.trial_without((), preemptors=[pod]) as (_, detaching),
+        ):
+            attempt = FailedAttempt(
+                pod,
+                cache,
+                self._filters,
+                random=self._random,
+                below_priority=limits.below_priority,
+                spared=limits.spared,
+                detaching=bool(detaching),
+            )
+            attempt.wanted = _CANDIDATES_TO_VET if advice and advice.vets_victims else 1
             step.status = "Unschedulable"
             for plugin in self._profile.post_filters:
                 step.running(plugin)
@@ -106,7 +104,7 @@ class PostFilters:
             raise TypeError(f"post_filter must return a Proposal, not {type(proposal).__name__}")
         self._observer.preemption_searched(plugin.name, perf_counter() - began, exhausted=proposal.exhausted)
         proposed = proposal.candidates if vetted is None else list(self._as_vetted(proposal.candidates, vetted))
-        sound = (_each_victim_once(each) for each in proposed if self._is_sound(each, attempt, evictable, leaving))
+        sound = (_each_victim_once(each) for each in proposed if self._is_sound(pod, each, attempt, evictable, leaving))
         if candidates := list(islice(sound, attempt.wanted)):
             chosen = candidates[0]
             far = any(each.node_name != chosen.node_name for each in chosen.awaited)
@@ -135,17 +133,15 @@ class PostFilters:
                     candidate, victims=[own.get(p.uid) or Victim(p, "an extender asked for it") for p in pods]
                 )
 
-    def _is_sound(self, candidate: Candidate, attempt: FailedAttempt, evictable: Mask, leaving: Mask) -> bool:
+    def _is_sound(self, pod: Pod, candidate: Candidate, attempt: FailedAttempt, evictable: Mask, leaving: Mask) -> bool:
         """Whether every victim may be evicted, every awaited pod is leaving, and the pod then fits."""
         victims, slot_of = [victim.pod for victim in candidate.victims], self._cache.placed.table.slot_of
         for pods, permitted in ((victims, evictable), (candidate.awaited, leaving)):
-            if not all(pod.uid in slot_of and permitted[slot_of[pod.uid]] for pod in pods):
+            if not all(each.uid in slot_of and permitted[slot_of[each.uid]] for each in pods):
                 return False
-        node = attempt.cluster.named([candidate.node_name]) & attempt.resolvable
-        with Trial(self._cache) as trial:
-            for pod in (*victims, *candidate.awaited):
-                trial.remove(pod)
-            return bool(attempt.passing(node).any())
+        if not (attempt.cluster.named([candidate.node_name]) & attempt.resolvable).any():
+            return False
+        return self._filters.fits(pod, candidate.node_name, without=pods_to_leave(candidate))
 
 
 def _each_victim_once(candidate: Candidate) -> Candidate:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from scheduler.cache.changes import node_changes
-from scheduler.cache.trial import Trial
 from scheduler.engine.engine import Engine
 from scheduler.engine.observer import PluginError
 from scheduler.engine.results import Unplaced
-from scheduler.framework import STUCK_AFTER, Change, Node, Pod
+from scheduler.framework import Change, Node, Pod
 from scheduler.model.requests import Requests
 
 
@@ -61,11 +60,6 @@ class Recheck:
     def _fits(self, verdict: Unplaced, *, spared: Pod | None) -> bool:
         engine, cache = self._engine, self._engine.cache
         pod, nomination = cache.pods[verdict.pod.uid], cache.nominations.by_uid.get(verdict.pod.uid)
-        with Trial(cache) as trial:
-            for attachment in cache.attachments.detaching(cache.clock() - STUCK_AFTER):
-                trial.detach(attachment)
-            for other in nomination.awaited if nomination else ():
-                if spared is None or other.uid != spared.uid:
-                    trial.remove(other)
-            node = engine.cluster.named([verdict.nominated_node])
-            return bool(engine.cycle_of(pod).filters.run(pod, node).passing.any())
+        awaited = nomination.awaited if nomination else ()
+        gone = [other for other in awaited if spared is None or other.uid != spared.uid]
+        return engine.cycle_of(pod).filters.fits(pod, verdict.nominated_node, without=gone, preempting=True)

@@ -56,8 +56,8 @@ class _Try:
     def run(self) -> Remedy | None:
         original, changes = self._node, list[str]()
         try:
-            with Trial(self._cache) as trial:
-                while findings := self._filters.run(self._pod, self._cluster.named([original.name])).findings:
+            with self._filters.trial_without(()) as (trial, _):
+                while findings := self._filters.on_node(self._pod, original.name).findings:
                     if len(changes) == _MOST_CHANGES or not (change := self._mend(findings[0], trial)):
                         return None
                     changes.append(change)
