@@ -1,13 +1,11 @@
-"""Ties the cache, the queue and the cycles together. The daemon, `explain` and `simulate` all drive this.
+"""The scheduler without any I/O. The daemon, `explain`, `simulate` and the test harness all drive it."""
 
-The round is `next_unit`, `judge`, `commit`. Whoever carries a verdict out reports back with `bind_failed` or
-`evictions_over`; a binding that worked shows through `put`.
-"""
-
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from random import Random
+from typing import NamedTuple
 
 from scheduler.cache.cache import Cache, Clock
 from scheduler.cache.trial import Trial
@@ -22,7 +20,7 @@ from scheduler.engine.profile import Profile
 from scheduler.engine.queue import Entry, Queue, State
 from scheduler.engine.queue.unschedulable import AnyChange, UnschedulablePods
 from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced
-from scheduler.framework import Change, Cluster, Event, Gang, Plugin, Pod, Refusal
+from scheduler.framework import Change, Cluster, Event, Gang, Mask, Plugin, Pod, Refusal
 from scheduler.model.kinds import AnyObject
 
 # How long a pod whose eviction was refused is left out of the search for victims.
@@ -31,9 +29,24 @@ _SPARED_SECONDS = 30.0
 _ERRORS_WHILE_NOMINATED = 3
 _WAITING = (State.ACTIVE, State.BACKOFF, State.UNSCHEDULABLE)
 _NODE_CHANGES = frozenset(Change.NODE_REMOVED | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_ALLOCATABLE)
+_POD_STATUS = {"resource_version", "phase", "reason", "started", "nominated_node", "unscheduled", "raw"}
+_spec_and_metadata = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _POD_STATUS))
+
+
+class Backlog(NamedTuple):
+    pods: Mapping[State, int]
+    assumed: int
+    longest_wait: float
 
 
 class Engine:
+    """Owns the cache, the queue and each profile's scheduling cycle, and keeps them consistent.
+
+    The caller reports the cluster with `put` and `remove`, and repeats `next_unit`, `schedule` and `commit`. A unit is
+    one pod, or the waiting members of a gang. The caller carries the results out, and reports back with `bind_failed`
+    or `evictions_over`. A binding that worked needs no report, because the bound pod arrives through `put`.
+    """
+
     def __init__(
         self,
         profiles: Sequence[Profile],
@@ -44,29 +57,63 @@ class Engine:
         observer: Observer | None = None,
     ) -> None:
         self._observer = observer = observer or Observer()
+        self.on_wake: Callable[[], None] = lambda: None
+        """Called whenever `next_unit` or `seconds_until_due` may have a new answer."""
+        self.profiles = {profile.name: profile for profile in profiles}
         self.cache = Cache(clock, self.notice)
         self.cluster = Cluster(self.cache)
         guard = NominationGuard(
             self.cache, lambda pod: (self.cycle_of(pod).profile, self.cycle_of(pod).filters), observer
         )
         self.cycles = {profile.name: Cycle(self.cache, profile, guard, random, observer) for profile in profiles}
-        self._parking = UnschedulablePods(self.cluster, observer)
+        self._unschedulable = UnschedulablePods(self.cluster, observer)
         self.queue = Queue(
             clock=clock,
-            parking=self._parking,
+            unschedulable=self._unschedulable,
             sort_key=self._sort_key,
-            gatekeeper=self._gatekeeper,
+            gated_by=self._gated_by,
             backoff=backoff,
             observer=observer,
         )
         self._any_change = AnyChange()
         self.gangs = PendingGangs(profiles, self.cluster, observer)
         self._spared: dict[str, float] = {}
-        self._in_doubt: set[str] = set()
-        """Assumed pods whose node has changed under them."""
+        self._to_recheck: set[str] = set()
+        """The assumed pods whose node has changed since it was chosen."""
 
     def cycle_of(self, pod: Pod) -> Cycle:
         return self.cycles[pod.scheduler_name]
+
+    def known(self, kind: type[AnyObject]) -> Collection[AnyObject]:
+        return self.cache.known(kind)
+
+    def find_pod(self, uid: str) -> Pod | None:
+        """An unfinished pod, as the API server last showed it."""
+        return self.cache.pods.get(uid)
+
+    def entry_of(self, pod: Pod) -> Entry | None:
+        """The queue's record of a pod, which lasts until the pod is seen bound or deleted."""
+        return self.queue.entries.get(pod.uid)
+
+    def is_placed(self, pod: Pod) -> bool:
+        return self.cache.placed.get(pod.uid) is not None
+
+    def is_in_gang(self, pod: Pod) -> bool:
+        return self.gangs.key(pod) is not None
+
+    def feasible_nodes(self, pod: Pod) -> Mask:
+        """Raises PluginError."""
+        return self.cycle_of(pod).filters.run(pod, self.cluster.nodes).passing
+
+    def backlog(self) -> Backlog:
+        now, ungated = self.cache.clock(), (each for each in self.queue.entries.values() if each.state != State.GATED)
+        since = (each.first_active if each.pod.unscheduled is None else each.pod.created for each in ungated)
+        return Backlog(self.queue.sizes, len(self.cache.assumed), max(0.0, now - min(filter(None, since), default=now)))
+
+    def seconds_until_due(self) -> float | None:
+        """How long the caller may sleep after `next_unit` gave nothing, unless `on_wake` is called."""
+        due = self.queue.next_due()
+        return None if due is None else due - self.cache.clock()
 
     def put(self, item: AnyObject) -> None:
         self.cache.put(item)
@@ -79,38 +126,43 @@ class Engine:
             self._track(item, pending=False)
 
     def _track(self, pod: Pod, *, pending: bool) -> None:
+        self.on_wake()
         entry = self.queue.entries.get(pod.uid)
         if entry:
             self.gangs.discard(entry.pod)
         if not pending:
             if entry:
                 self.queue.remove(entry)
-                self._in_doubt.discard(pod.uid)
+                self._to_recheck.discard(pod.uid)
             return
         self.gangs.add(pod)
         if entry is None:
             self.queue.add(pod)
             return
         old, entry.pod = entry.pod, pod
-        if entry.state is not State.IN_FLIGHT and old.shape != pod.shape:
-            self.queue.release(entry, "UnschedulablePodUpdate")
+        if _spec_and_metadata(old) != _spec_and_metadata(pod):
+            entry.edited = True
+            if entry.state is not State.IN_FLIGHT:
+                self.queue.release(entry, "UnschedulablePodUpdate")
 
     def start_over(self) -> None:
-        """Forgets every decision that the API server has not shown, and lines all pending pods up afresh."""
+        """Forgets every decision that the API server has not shown, and makes all pending pods active."""
         self.cache.drop_decisions()
-        self._in_doubt.clear()
+        self._to_recheck.clear()
         for entry in list(self.queue.entries.values()):
             entry.ready_at = 0
             self.queue.release(entry, "")
 
     def notice(self, event: Event) -> None:
-        self._parking.notice(event)
+        """Wakes the pods that a change may help."""
+        self.on_wake()
+        self._unschedulable.notice(event)
         change = event.change
         if change is Change.POD_PLACED or change is Change.POD_CHANGED or change in _NODE_CHANGES:
-            self._node_disturbed(event)
+            self._recheck_node(event)
 
-    def _node_disturbed(self, event: Event) -> None:
-        """What Berth has promised on a node may no longer hold: another pod came or grew, or the node changed."""
+    def _recheck_node(self, event: Event) -> None:
+        """Has a node's nominated and assumed pods checked again, after a pod came or grew or the node changed."""
         cache, name, pod = self.cache, event.node_name, event.new if isinstance(event.new, Pod) else None
         if pod and isinstance(event.old, Pod) and (event.old.requests, event.old.labels) == (pod.requests, pod.labels):
             return
@@ -121,10 +173,10 @@ class Engine:
             if entry and entry.state is State.UNSCHEDULABLE and not respected:
                 self.queue.release(entry, event.label)
         if cache.assumed and not (pod and (pod.uid in cache.assumed or pod.uid not in cache.placed.table.slot_of)):
-            self._in_doubt.update(other.uid for other in self.cluster.pods_on(name) if other.uid in cache.assumed)
+            self._to_recheck.update(other.uid for other in self.cluster.pods_on(name) if other.uid in cache.assumed)
 
     def next_unit(self) -> list[Pod]:
-        """The next pod to judge, or all waiting members of its gang. Empty if none is ready."""
+        """The next pod to schedule, or all waiting members of its gang. Empty if none is ready."""
         entry = self.queue.pop()
         if entry is None:
             return []
@@ -133,25 +185,27 @@ class Engine:
         if gang and len(gang.placed) < gang.min_members:
             entries = map(self.queue.entries.__getitem__, self.gangs.pending_with(entry.pod))
             others = [other for other in entries if other.state in _WAITING]
-            # Until enough members exist, each newcomer is answered alone, or a large gang would take quadratic time.
+            # Until enough members exist, each new one is rejected alone, or a large gang would take quadratic time.
             if len(gang.placed) + 1 + len(others) >= gang.min_members:
                 for other in others:
                     self.queue.take(other)
                     unit.append(other.pod)
         return unit
 
-    def schedule(self, unit: Sequence[Pod], advice: Mapping[str, ExtenderResult] | None = None) -> list[ScheduleResult]:
-        """Changes nothing. `advice` is by UID."""
+    def schedule(
+        self, unit: Sequence[Pod], from_extenders: Mapping[str, ExtenderResult] | None = None
+    ) -> list[ScheduleResult]:
+        """Decides where the unit goes, and changes nothing. `from_extenders` is by pod UID."""
         try:
-            return self._schedule(unit, advice or {})
+            return self._schedule(unit, from_extenders or {})
         except PluginError as error:
             return [Unplaced(pod=pod, message=str(error), error=True) for pod in unit]
 
-    def _schedule(self, unit: Sequence[Pod], advice: Mapping[str, ExtenderResult]) -> list[ScheduleResult]:
+    def _schedule(self, unit: Sequence[Pod], from_extenders: Mapping[str, ExtenderResult]) -> list[ScheduleResult]:
         first, cycle, limits = unit[0], self.cycle_of(unit[0]), self._limits(unit)
         plugin, gang = cycle.profile.gangs, self.gangs.ask(first)
         if plugin is None or gang is None:
-            return [cycle.schedule(first, limits=limits, advice=advice.get(first.uid))]
+            return [cycle.schedule(first, limits=limits, advice=from_extenders.get(first.uid))]
         if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
             gang = Refusal(f"gang {gang.name} is waiting until {gang.min_members} of its pods exist and are ungated")
         if isinstance(gang, Refusal):
@@ -163,8 +217,8 @@ class Engine:
                 check_mask(area.nodes, self.cluster.nodes, of="an area")
         limits = replace(limits, spared={*limits.spared, *(member.uid for member in gang.placed)})
         if len(gang.placed) >= gang.min_members:
-            return [cycle.schedule(first, limits=limits, advice=advice.get(first.uid), area=any_of(areas))]
-        return GangSearch(self.cache, cycle, gang, unit, areas=areas, limits=limits, advice=advice).run()
+            return [cycle.schedule(first, limits=limits, advice=from_extenders.get(first.uid), area=any_of(areas))]
+        return GangSearch(self.cache, cycle, gang, unit, areas=areas, limits=limits, advice=from_extenders).run()
 
     def _limits(self, unit: Sequence[Pod]) -> PreemptionLimits:
         if self._spared:
@@ -177,65 +231,71 @@ class Engine:
         )
 
     def current(self, unit: Sequence[Pod]) -> list[Pod]:
-        """The latest copies of those pods of a unit that still wait for its verdict. Use it after an await."""
+        """The latest copies of those pods of a unit that still wait for its result. Use it after an await."""
         entries = (self.queue.entries.get(pod.uid) for pod in unit)
         return [entry.pod for entry in entries if entry and entry.state is State.IN_FLIGHT]
 
-    def commit(self, unit: Sequence[Pod], verdicts: Sequence[ScheduleResult]) -> None:
-        """Call it straight after `judge`. With victims, the whole unit stays in flight until `evictions_over`."""
+    def commit(self, unit: Sequence[Pod], results: Sequence[ScheduleResult]) -> None:
+        """Assumes, nominates or requeues each pod. Nothing may change between `schedule` and this call.
+
+        If there are victims, the whole unit stays in flight until `evictions_over`.
+        """
+        self.on_wake()
         evicting = False
         held = {pod.uid: node for pod in unit if (node := self.cache.nominated_node(pod.uid))} if len(unit) > 1 else {}
-        for verdict in verdicts:
-            if isinstance(verdict, Placement):
-                self.cache.assume(verdict.pod, verdict.node_name, verdict.reserved)
-            elif not verdict.error and not verdict.stale:
-                self._nominate(verdict)
-                evicting |= bool(verdict.victims)
-            elif verdict.error and self.queue.entries[verdict.pod.uid].errors >= _ERRORS_WHILE_NOMINATED:
-                self.cache.nominate(verdict.pod, "")
-        # Room that one member has just given up stood in the others' way, and no event wakes a pod in flight.
+        for result in results:
+            if isinstance(result, Placement):
+                self.cache.assume(result.pod, result.node_name, result.reserved)
+            elif not result.error and not result.stale:
+                self._nominate(result)
+                evicting |= bool(result.victims)
+            elif result.error and self.queue.entries[result.pod.uid].errors >= _ERRORS_WHILE_NOMINATED:
+                self.cache.nominate(result.pod, "")
+        # A nomination that one member just lost may have blocked the others, and no event wakes a pod in flight.
         freed = any(self.cache.nominated_node(uid) != node for uid, node in held.items())
-        by_uid = {verdict.pod.uid: verdict for verdict in verdicts}
+        by_uid = {result.pod.uid: result for result in results}
         for pod in unit:
             entry, outcome = self.queue.entries[pod.uid], by_uid.get(pod.uid)
             if outcome is None:
                 self.queue.release(entry, "GangPlaced")
             elif evicting or isinstance(outcome, Placement):
-                self.queue.settled(entry)
-            elif outcome.error or outcome.stale or freed:
+                self.queue.attempt_succeeded(entry)
+            elif outcome.error or outcome.stale or freed or entry.edited:
                 self.queue.retry(entry, error=outcome.error)
             else:
-                self._park(entry, outcome, alone=len(unit) == 1)
+                self._add_unschedulable(entry, outcome, alone=len(unit) == 1)
 
-    def _nominate(self, verdict: Unplaced) -> None:
-        cache, pod, plan, node_name = self.cache, verdict.pod, verdict.plan, verdict.nominated_node
+    def _nominate(self, result: Unplaced) -> None:
+        cache, pod, plan, node_name = self.cache, result.pod, result.plan, result.nominated_node
         if not plan or not node_name:
             cache.nominate(pod, "")
             return
         old = cache.nominations.by_uid.get(pod.uid)
         guarded = plan.guard or bool(old and old.guarded)
-        victims = [victim.pod for victim in verdict.victims]
+        victims = [victim.pod for victim in result.victims]
         cache.nominate(pod, node_name, guarded=guarded, awaited=(*plan.chosen.awaited, *victims))
         for victim in victims:
             cache.mark_evicted(victim)
 
-    def _park(self, entry: Entry, verdict: Unplaced, *, alone: bool) -> None:
+    def _add_unschedulable(self, entry: Entry, result: Unplaced, *, alone: bool) -> None:
         pod, plugins = entry.pod, self.cycle_of(entry.pod).profile.plugins
-        rejectors = {plugins.get(name, self._any_change) for name in verdict.rejectors}
-        alike: Hashable = pod.uid
+        rejectors = {plugins.get(name, self._any_change) for name in result.rejectors}
+        group_key: Hashable = pod.uid
         if not alone:
-            alike = self.gangs.key(pod)
-        elif not verdict.plan and not entry.rounds and all(plugin.judges_by_shape for plugin in rejectors):
-            alike = pod.shape
-        times = [*self._spared.values(), *([verdict.retry_at] if verdict.retry_at else [])]
-        self.queue.park(entry, rejectors, alike=alike, precise=alone, until=min(times, default=None))
+            group_key = self.gangs.key(pod)
+        elif not result.plan and not entry.rounds and all(plugin.judges_by_shape for plugin in rejectors):
+            group_key = pod.shape
+        times = [*self._spared.values(), *([result.retry_at] if result.retry_at else [])]
+        self.queue.add_unschedulable(
+            entry, rejectors, group_key=group_key, use_hints=alone, until=min(times, default=None)
+        )
 
     def still_fits(self, pod: Pod) -> bool:
-        """The last look before a Binding is posted, in case another scheduler or the node itself got in between."""
+        """Whether an assumed pod may be bound. Its filters run again if its node has changed since it was chosen."""
         assumed = self.cache.placed.get(pod.uid)
-        if assumed is None or pod.uid not in self._in_doubt:
+        if assumed is None or pod.uid not in self._to_recheck:
             return assumed is not None
-        self._in_doubt.remove(pod.uid)
+        self._to_recheck.remove(pod.uid)
         with suppress(PluginError), Trial(self.cache) as trial:
             trial.remove(assumed)
             node = self.cluster.named([assumed.node_name])
@@ -243,14 +303,15 @@ class Engine:
         return False
 
     def bind_failed(self, pod: Pod, *, error: bool = True) -> None:
-        """The pod is certainly not bound by this attempt, so its room is free again."""
+        """Frees an assumed pod's room and requeues it. Call it only when the pod is certainly not bound."""
+        self.on_wake()
         assumed = self.cache.placed.get(pod.uid) if pod.uid in self.cache.assumed else None
         self.cache.forget(pod.uid)
-        self._in_doubt.discard(pod.uid)
+        self._to_recheck.discard(pod.uid)
         if (entry := self.queue.entries.get(pod.uid)) is None or assumed is None:
             return
         if gang := self.gangs.gang_of(entry.pod):
-            # Half a gang is useless, so the rest keeps its room. A gang with no member placed keeps none.
+            # A partly placed gang needs this member, so it keeps its room. A gang with no member placed keeps none.
             if not gang.placed:
                 for uid in list(self.gangs.pending_with(entry.pod)):
                     self.cache.nominate(self.queue.entries[uid].pod, "")
@@ -258,10 +319,14 @@ class Engine:
                 self.cache.nominate(entry.pod, assumed.node_name)
         self.queue.retry(entry, error=error)
 
+    def eviction_not_needed(self, victim: Pod) -> None:
+        self.cache.unmark_evicted(victim)
+
     def evictions_over(
-        self, verdicts: Sequence[Unplaced], *, remaining: Sequence[Pod] = (), refused: Pod | None = None
+        self, results: Sequence[Unplaced], *, remaining: Sequence[Pod] = (), refused: Pod | None = None
     ) -> None:
-        """`remaining` holds the victims that were not evicted after all, and `refused` the one that may not be."""
+        """Requeues the preemptors. `remaining` victims were not evicted, and the server protects `refused`."""
+        self.on_wake()
         for victim in remaining:
             self.cache.unmark_evicted(victim)
         if refused:
@@ -269,8 +334,8 @@ class Engine:
         kept = {victim.uid for victim in remaining}
         if kept:
             self._release_those_awaiting(kept)
-        plugins = {v.plan.plugin for v in verdicts if v.plan and any(each.pod.uid not in kept for each in v.victims)}
-        for pod in self.current([verdict.pod for verdict in verdicts]):
+        plugins = {r.plan.plugin for r in results if r.plan and any(each.pod.uid not in kept for each in r.victims)}
+        for pod in self.current([result.pod for result in results]):
             entry = self.queue.entries[pod.uid]
             entry.rounds.update(plugins)
             if remaining:
@@ -286,15 +351,15 @@ class Engine:
                 self.queue.release(entry, "ForceActivate")
 
     def _sort_key(self, entry: Entry) -> tuple[float, ...]:
-        """The profile's order, except that the rest of a partly placed gang goes first within its leading term."""
+        """The profile's order, but members of a partly placed gang go first among pods with an equal first key."""
         plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self.gangs.gang_of(entry.pod)
-        lead, rest = float("inf"), [entry.queued_at]
+        first, rest = float("inf"), [entry.queued_at]
         with suppress(PluginError), Step(self._observer, "QueueSort") as step:
             step.running(plugin)
-            lead, *rest = map(float, plugin.sort_key(entry.pod, entry.queued_at, self.cluster))
-        return lead, not (gang and 0 < len(gang.placed) < gang.min_members), *rest
+            first, *rest = map(float, plugin.sort_key(entry.pod, entry.queued_at, self.cluster))
+        return first, not (gang and 0 < len(gang.placed) < gang.min_members), *rest
 
-    def _gatekeeper(self, pod: Pod) -> Plugin | None:
+    def _gated_by(self, pod: Pod) -> Plugin | None:
         for plugin in self.cycle_of(pod).profile.pre_enqueue:
             with suppress(PluginError), Step(self._observer, "PreEnqueue") as step:
                 step.running(plugin)

@@ -1,4 +1,4 @@
-"""How the engine reports on itself, and how it keeps a plugin's faults with that plugin."""
+"""The engine's hooks for metrics and logs, and the guard that turns a plugin's exception into a PluginError."""
 
 from time import perf_counter
 from types import TracebackType
@@ -17,7 +17,7 @@ class PluginError(Exception):
 
 
 class Observer:
-    """Does nothing. The daemon's subclass feeds metrics and logs."""
+    """Is told what the engine does. This class ignores it, and the daemon's subclass writes metrics and logs."""
 
     def extension_point(self, point: str, status: str, profile: str, seconds: float) -> None: ...
 

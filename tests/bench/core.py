@@ -41,9 +41,9 @@ def _microseconds_each(engine, pods):
     for pod in pods:
         engine.put(pod)
         unit = engine.next_unit()
-        verdicts = engine.schedule(unit)
-        engine.commit(unit, verdicts)
-        engine.put(pod.on(verdicts[0].node_name))
+        results = engine.schedule(unit)
+        engine.commit(unit, results)
+        engine.put(pod.on(results[0].node_name))
     return 1e6 * (time.process_time() - began) / len(pods)
 
 

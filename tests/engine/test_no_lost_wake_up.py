@@ -22,7 +22,7 @@ class World:
         self.churn = churn
         self.objects = {}
         self.made = 0
-        # Equal members make a gang's verdict independent of the order that they are seated in.
+        # Equal members make a gang's result independent of the order that they are placed in.
         self.gang_rules = {name: {"cpu": 1, "priority": churn.pick([0, 2])} for name in GANGS}
 
     def put(self, manifest):
@@ -101,7 +101,7 @@ def check(world):
             nominated = engine.cache.nominated_node(pod.uid) and pod.uid
             units.setdefault(engine.gangs.key(pod) or nominated or pod.shape, []).append(pod)
     for unit in units.values():
-        placements = [verdict for verdict in engine.schedule(unit) if isinstance(verdict, Placement)]
+        placements = [result for result in engine.schedule(unit) if isinstance(result, Placement)]
         assert not placements, world.harness.pending[placements[0].pod.name]
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from scheduler.engine.queue import State
 from scheduler.framework import Change, Event, NodeFilter
+from scheduler.model.pod import ScheduledCondition
 from scheduler.testing import make_node, make_pod
 from tests.support.scenes import changed, engine_of, scene, wakes
 
@@ -62,7 +63,7 @@ def test_a_woken_pod_backs_off_behind_others_but_an_idle_cycle_takes_it_early():
     assert (tried(harness), harness.cluster.now()) == (["new", "urgent"], began)
 
 
-def test_the_cycle_rests_after_an_early_attempt_in_vain():
+def test_early_attempts_pause_after_one_fails():
     harness = scene(make_node("n1", unschedulable=True), make_pod("p"))
     assert wakes(harness, add=[make_node("n2", unschedulable=True)])
     harness.add(make_node("n3"))
@@ -80,7 +81,7 @@ def test_a_pod_that_nothing_wakes_is_tried_every_five_minutes():
     assert tried(harness) == ["p"]
 
 
-def crowd(size, **options):
+def identical_pods_waiting(size, **options):
     """Equal pods that wait for the one full node."""
     pods = [make_pod(f"p{number}", cpu=1) for number in range(size)]
     harness = scene(make_node("n1"), make_pod("full", node="n1", cpu=4), *pods, **options)
@@ -89,14 +90,14 @@ def crowd(size, **options):
 
 
 @pytest.mark.parametrize(("size", "attempts"), [(10, 10), (40, 5)], ids=["small", "large"])
-def test_a_large_lot_sends_pods_out_only_until_one_fails(size, attempts):
-    harness = crowd(size)
+def test_a_large_group_is_retried_only_until_one_pod_fails(size, attempts):
+    harness = identical_pods_waiting(size)
     harness.remove(make_pod("full"))
     assert (len(tried(harness)), len(harness.pending)) == (attempts, size - 4)
 
 
-def test_a_lot_drains_when_there_is_room_for_all():
-    harness = crowd(40)
+def test_a_group_drains_when_there_is_room_for_all():
+    harness = identical_pods_waiting(40)
     harness.add(make_node("big", cpu=40))
     assert len(harness.run()) == 40
 
@@ -111,18 +112,18 @@ def test_a_lot_drains_when_there_is_room_for_all():
     ],
     ids=["deleted", "bound by someone else", "changed", "gated"],
 )
-def test_a_lot_sends_another_scout_if_the_first_does_not_return(fate):
-    harness = crowd(40)
+def test_a_group_gets_another_probe_if_the_first_does_not_return(fate):
+    harness = identical_pods_waiting(40)
     harness.remove(make_pod("full"))
     queue = engine_of(harness).queue
     queue.advance()
-    [scout] = [entry.pod for entry in queue.entries.values() if entry.state is not State.UNSCHEDULABLE]
-    fate(harness, scout)
+    [probe] = [entry.pod for entry in queue.entries.values() if entry.state is not State.UNSCHEDULABLE]
+    fate(harness, probe)
     assert len(harness.run()) == 4
 
 
 class Allowlist(NodeFilter):
-    """Judges by name, so no pod speaks for another."""
+    """Filters by name, so one pod's result says nothing about another's."""
 
     def __init__(self):
         super().__init__()
@@ -149,6 +150,25 @@ def test_a_plugin_without_hints_has_each_of_its_pods_retried(change):
     assert harness.run() == {"p17": "n1"}
 
 
+@pytest.mark.parametrize("in_flight", [False, True], ids=["waiting", "while an extender is asked"])
+@pytest.mark.parametrize(
+    ("edit", "retried"),
+    [
+        ({"images": ("signed:2",)}, True),
+        ({"grace_period": 1}, True),
+        ({"resource_version": "9", "phase": "Pending", "unscheduled": ScheduledCondition("Unschedulable", "")}, False),
+    ],
+)
+def test_an_edit_of_a_pod_wakes_it_but_a_change_of_status_does_not(edit, retried, in_flight):
+    harness = scene(make_node("n1"), pod := make_pod("p"), plugins=[Allowlist()])
+    engine = engine_of(harness)
+    results = engine.schedule(unit := engine.next_unit())
+    steps = [lambda: engine.commit(unit, results), lambda: engine.put(changed(pod, **edit))]
+    for step in reversed(steps) if in_flight else steps:
+        step()
+    assert bool(engine.next_unit()) is retried
+
+
 def assumed(harness):
     engine = engine_of(harness)
     unit = engine.next_unit()
@@ -165,17 +185,17 @@ def test_a_failed_binding_gives_its_room_to_a_waiting_pod():
 
 
 @pytest.mark.parametrize(
-    ("news", "fits"),
+    ("change", "fits"),
     [
         (make_pod("foreign", node="n1", cpu=2, scheduler="other"), True),
         (make_pod("foreign", node="n1", cpu=3, scheduler="other"), False),
         (make_node("n1", unschedulable=True), False),
     ],
 )
-def test_a_pod_is_checked_again_before_binding_if_its_node_has_changed(news, fits):
+def test_a_pod_is_checked_again_before_binding_if_its_node_has_changed(change, fits):
     harness = scene(make_node("n1"), make_pod("p", cpu=2))
     pod = assumed(harness)
-    harness.add(news)
+    harness.add(change)
     assert engine_of(harness).still_fits(pod) == fits
     assert pod.name in [each.name for each in harness.cluster.pods_on("n1")]
 
@@ -195,4 +215,4 @@ def test_a_standby_keeps_nothing_of_gated_pods_that_are_gone():
         pod = make_pod(f"p{number}", schedulingGates=[{"name": "quota"}])
         harness.add(pod, make_node(f"n{number}"))
         harness.remove(pod)
-    assert not engine_of(harness)._parking._due
+    assert not engine_of(harness)._unschedulable._due

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Heap(Generic[T]):
-    """Equal keys leave in the order that they came."""
+    """Items with equal keys are popped in the order in which they were pushed."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[Any, int, T]] = []
