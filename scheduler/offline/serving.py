@@ -1,4 +1,4 @@
-"""Owns which profile answers for a pod, whatever scheduler it names, and what keeps it from trying."""
+"""What explain and simulate both ask about a pod: which profile schedules it, and what keeps it from being tried."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -26,7 +26,7 @@ def held_back(pod: Pod, profile: Profile, cluster: Cluster) -> str | None:
 
 
 def unbound_claims(pod: Pod, cluster: Cluster) -> Iterator[str]:
-    """The specifics behind `pod has unbound immediate PersistentVolumeClaims`."""
+    """The details behind `pod has unbound immediate PersistentVolumeClaims`."""
     for claim in filter(None, (cluster.get(Claim, use.name, pod.namespace) for use in pod.claims)):
         storage_class = cluster.get(StorageClass, claim.class_name)
         if claim.bound or (storage_class and storage_class.delays_binding and not claim.spec.volume_name):
@@ -41,7 +41,7 @@ def unbound_claims(pod: Pod, cluster: Cluster) -> Iterator[str]:
 
 
 def gang_notes(pods: Iterable[Pod], profiles: Sequence[Profile]) -> list[str]:
-    """Judging a gang's pods one by one without a word would be a wrong answer."""
+    """Warns when a gang's pods are scheduled one by one, because their profile has no gang plugin."""
     if any(POD_GROUP_LABEL in pod.labels and not profile_for(pod, profiles).gangs for pod in pods):
         return [f"The label {POD_GROUP_LABEL} is ignored: pass a --config that enables Coscheduling."]
     return []

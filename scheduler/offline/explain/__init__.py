@@ -1,4 +1,4 @@
-"""Why a pod is Pending, as the engine itself sees it."""
+"""Says why a pod is Pending, by running the daemon's engine on a snapshot of the cluster."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,6 +13,6 @@ __all__ = ["Explanation", "Question", "explain"]
 
 
 def explain(question: Question, *, config: Config, profiles: Sequence[Profile]) -> tuple[Explanation, list[Problem]]:
-    """With the warnings about its input. Raises `InputError` and `live.Unreadable`."""
+    """Also returns the warnings about its input. Raises `InputError` and `live.Unreadable`."""
     snapshot = asyncio.run(read_snapshot(question, profiles))
     return answer(snapshot, config, only_node=question.node), snapshot.warnings

@@ -1,4 +1,4 @@
-"""Owns the shape of an explanation. It is also the JSON output, so fields may be added but never changed."""
+"""The structure of an explanation. It is also the JSON output, so fields may be added but never changed."""
 
 from typing import Literal
 
@@ -63,7 +63,7 @@ class GangResult(Record):
     placed: int
     waiting: int
     fit: int | None = None
-    """Counting those that are placed. None if there are too few to try."""
+    """How many members fit, including those already placed. None if there are too few to try."""
     next: str | None = None
     """The member that found no room, which `nodes` is then about."""
 

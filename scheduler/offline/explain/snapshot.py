@@ -1,4 +1,4 @@
-"""Owns finding the pod that is asked about, in the cluster or in a file, and reading what surrounds it."""
+"""Finds the pod to explain, in the cluster or in a file, and reads the objects that its profile needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -115,7 +115,7 @@ async def _from_file(
 
 
 async def _admission_context(manifests: Sequence[Manifest], live: LiveCluster) -> list[Manifest]:
-    """The part of the cluster that decides what these manifests would become."""
+    """The cluster's objects that admission and the controllers would use to turn these manifests into pods."""
     namespaces = {manifest.namespace for manifest in manifests}
 
     def relevant(body: Json) -> bool:

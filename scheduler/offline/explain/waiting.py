@@ -1,4 +1,4 @@
-"""Owns the likely causes of a wait that have nothing to do with room."""
+"""Names the likely reasons why a pod is waiting, other than a lack of room."""
 
 from collections.abc import Iterator
 

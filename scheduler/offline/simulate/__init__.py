@@ -23,7 +23,7 @@ def simulate(
     profiles: Sequence[Profile],
     progress: Progress,
 ) -> tuple[Simulation, list[Problem]]:
-    """With the warnings about its input. Raises `InputError` and `live.Unreadable`."""
+    """Also returns the warnings about its input. Raises `InputError` and `live.Unreadable`."""
     progress("Reading", 0, None)
     reading, notes = asyncio.run(read_sources(sources, profiles))
     progress("Expanding workloads", 0, None)

@@ -1,4 +1,4 @@
-"""Owns the shape of a simulation's result. It is also the JSON output, so fields may be added but never changed."""
+"""The structure of a simulation's result. It is also the JSON output, so fields may be added but never changed."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""Owns reading a label selector as kubectl's `-l` takes it."""
+"""Parses a label selector in the syntax of kubectl's `-l`."""
 
 import re
 
@@ -14,7 +14,7 @@ _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(]*\))")
 
 
 def parse_selector(text: str) -> Selector | None:
-    """None if it is not one."""
+    """Returns None if the text is not a valid selector."""
     requirements = []
     for part in _COMMA_OUTSIDE_BRACKETS.split(text):
         if not (found := _FORMS.fullmatch(part)):

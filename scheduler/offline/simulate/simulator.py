@@ -1,4 +1,4 @@
-"""Owns one simulation: it runs the engine until it is idle, and stands in for the controllers that would react."""
+"""Runs one simulation."""
 
 import math
 import time
@@ -29,6 +29,11 @@ _NO_NODES = (
 
 
 class Simulator:
+    """Runs the engine until no pod is ready, and does what the cluster's controllers would do in response.
+
+    It recreates victims that have a controller, binds the claims of placed pods, and detaches unused volumes.
+    """
+
     def __init__(
         self,
         objects: Sequence[Manifest],
@@ -68,13 +73,13 @@ class Simulator:
 
     def run(self, progress: Progress) -> Simulation:
         tried: set[str] = set()
-        for verdicts in self._offline.run():
-            for verdict in verdicts:
-                tried.add(verdict.pod.uid)
-                if isinstance(verdict, Placement):
-                    self._placed(verdict)
+        for outcomes in self._offline.run():
+            for outcome in outcomes:
+                tried.add(outcome.pod.uid)
+                if isinstance(outcome, Placement):
+                    self._placed(outcome)
                 else:
-                    self._unplaced(verdict)
+                    self._unplaced(outcome)
             progress("Scheduling", len(tried), len(self._results))
         for entry in self._engine.queue.entries.values():
             if entry.state is State.GATED:
@@ -98,18 +103,18 @@ class Simulator:
                 annotations = claim.metadata.annotations | {SELECTED_NODE: placement.node_name}
                 self._engine.put(replace(claim, metadata=replace(claim.metadata, annotations=annotations)))
 
-    def _unplaced(self, verdict: Unplaced) -> None:
-        self._results[verdict.pod.uid].message = verdict.message
-        for pod, _ in verdict.victims:
+    def _unplaced(self, outcome: Unplaced) -> None:
+        self._results[outcome.pod.uid].message = outcome.message
+        for pod, _ in outcome.victims:
             replaced = pod.controller is not None and pod.controller.kind != "Node"
             self._victims.append(
-                Eviction(pod.namespace, pod.name, pod.node_name, pod.priority, str(verdict.pod), replaced)
+                Eviction(pod.namespace, pod.name, pod.node_name, pod.priority, str(outcome.pod), replaced)
             )
             if result := self._results.get(pod.uid):
-                result.node, result.message = None, f"preempted by {verdict.pod}"
+                result.node, result.message = None, f"preempted by {outcome.pod}"
             if replaced:
                 self._enqueue(replace(pod, node_name="", nominated_node="", started=None), pod.node_name)
-        if verdict.victims:
+        if outcome.victims:
             self._finish_detaching()
 
     def _finish_detaching(self) -> None:

@@ -1,4 +1,4 @@
-"""Owns where a simulation's objects come from: the live cluster first, and files applied over it."""
+"""Reads a simulation's objects: the live cluster first, and then the files that are applied over it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,9 +37,9 @@ async def read_sources(sources: Sources, profiles: Sequence[Profile]) -> tuple[R
         return reading, await refresh_once(profiles, None)
     async with connect(sources.cluster) as live:
         reading = read_manifests(sources.files, namespace=sources.namespace or live.namespace)
-        judged_on = [kinds.NODES, kinds.PODS, *(RESOURCES[kind] for profile in profiles for kind in profile.watches)]
-        reading.manifests[:0] = await live.manifests([*judged_on, *_FOR_EXPANDING])
-        live.require(judged_on)
+        required = [kinds.NODES, kinds.PODS, *(RESOURCES[kind] for profile in profiles for kind in profile.watches)]
+        reading.manifests[:0] = await live.manifests([*required, *_FOR_EXPANDING])
+        live.require(required)
         if live.forbidden:
             live.notes.append(
                 f"New pods may lack defaults or peers; missing permission: {permissions(live.forbidden)}."

@@ -1,4 +1,4 @@
-"""Owns the changes that a simulation supposes: nodes that come or go, and pods that must find a node again."""
+"""Applies `--drain`, `--add-nodes` and `--reschedule` to the manifests, before anything is scheduled."""
 
 import itertools
 import re
@@ -14,8 +14,8 @@ from scheduler.offline.simulate.selector_syntax import parse_selector
 
 MAX_NEW_NODES = 20_000
 
-# These say how a node is doing, not what kind it is.
-_PASSING_TAINTS = ("node.kubernetes.io/", "condition.berth/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOf")
+# These taints report a node's current state, so a copy of the node does not get them.
+_TRANSIENT_TAINTS = ("node.kubernetes.io/", "condition.berth/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOf")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,8 +46,8 @@ def apply_what_if(manifests: Sequence[Manifest], what_if: WhatIf) -> Changed:
                 "--reschedule", f"no pod of namespace {describe(namespace)} is on a node", namespace, namespaces
             )
     changed = _move_pods(manifests, drained, set(what_if.reschedule))
-    for wish in what_if.add_nodes:
-        changed.manifests += _new_nodes(wish, latest, nodes)
+    for argument in what_if.add_nodes:
+        changed.manifests += _new_nodes(argument, latest, nodes)
     return changed
 
 
@@ -100,40 +100,42 @@ def _move_pods(manifests: Sequence[Manifest], drained: set[str], namespaces: set
     return changed
 
 
-def _new_nodes(wish: str, latest: Mapping[Key, Manifest], nodes: dict[str, Manifest]) -> Iterator[Manifest]:
-    found = re.fullmatch(r"(.+)=([0-9]{1,9})", wish)
+def _new_nodes(argument: str, latest: Mapping[Key, Manifest], nodes: dict[str, Manifest]) -> Iterator[Manifest]:
+    found = re.fullmatch(r"(.+)=([0-9]{1,9})", argument)
     if not found:
-        raise InputError(Problem(Place("--add-nodes"), f"{describe(wish)} is not NAME=N", "write it like worker-1=3"))
-    model, number = found[1], int(found[2])
-    if ("Node", "", model) not in latest:
-        raise _error("--add-nodes", f"there is no node {describe(model)} to copy", model, set(nodes))
+        raise InputError(
+            Problem(Place("--add-nodes"), f"{describe(argument)} is not NAME=N", "write it like worker-1=3")
+        )
+    original, number = found[1], int(found[2])
+    if ("Node", "", original) not in latest:
+        raise _error("--add-nodes", f"there is no node {describe(original)} to copy", original, set(nodes))
     if number > MAX_NEW_NODES:
         raise InputError(Problem(Place("--add-nodes"), f"at most {MAX_NEW_NODES:,} copies of a node can be added"))
     # A DaemonSet in the input creates its own pod for the new node.
-    residents = [
+    node_pods = [
         each
         for each in latest.values()
-        if each.kind == "Pod" and each.spec.get("nodeName") == model
+        if each.kind == "Pod" and each.spec.get("nodeName") == original
         if _follows_node(each) and not ((owner := each.controller) and owner[0] == "DaemonSet" and owner in latest)
     ]
-    names = (name for serial in itertools.count(1) if (name := f"{model}-new-{serial}") not in nodes)
+    names = (name for serial in itertools.count(1) if (name := f"{original}-new-{serial}") not in nodes)
     for name in itertools.islice(names, number):
-        nodes[name] = _fresh_node(nodes[model], name)
+        nodes[name] = _fresh_node(nodes[original], name)
         yield nodes[name]
-        if csi_node := latest.get(("CSINode", "", model)):
+        if csi_node := latest.get(("CSINode", "", original)):
             yield _renamed(csi_node, name)
-        for resident in residents:
-            pod = _renamed(resident, f"{resident.name}-{name}")
+        for node_pod in node_pods:
+            pod = _renamed(node_pod, f"{node_pod.name}-{name}")
             pod.spec["nodeName"] = name
             yield pod
 
 
-def _fresh_node(model: Manifest, name: str) -> Manifest:
-    node = _renamed(model, name)
-    own = {key: name for key, value in node.labels.items() if key == HOSTNAME or value == model.name}
+def _fresh_node(original: Manifest, name: str) -> Manifest:
+    node = _renamed(original, name)
+    own = {key: name for key, value in node.labels.items() if key == HOSTNAME or value == original.name}
     node.metadata["labels"] = node.labels | own
     taints = node.spec.get("taints", ())
-    node.body["spec"] = {"taints": [each for each in taints if not each.get("key", "").startswith(_PASSING_TAINTS)]}
+    node.body["spec"] = {"taints": [each for each in taints if not each.get("key", "").startswith(_TRANSIENT_TAINTS)]}
     node.status.pop("images", None)
     return node
 
