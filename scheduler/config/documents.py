@@ -1,29 +1,22 @@
-"""Owns reading YAML and JSON files into plain values that remember where they came from.
+"""Reads YAML and JSON files into plain values that remember the file and line that they came from.
 
-Configuration and manifests both come through here. It knows no Kubernetes kind but `List`.
+Configuration files and manifests both come through here. The only Kubernetes kind that it knows is `List`.
 """
 
-import codecs
+import json
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from scheduler.config.errors import FieldPath, InputError, Place, Problem
 from scheduler.config.json_syntax import parse_json
+from scheduler.config.limits import MIB, Kinds
 from scheduler.config.yaml_syntax import parse_yaml
 
-MIB = 1 << 20
 STDIN = "<stdin>"
-
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class Positions(Protocol):
@@ -52,7 +45,7 @@ class Document:
     def problem(self, path: FieldPath, cause: str, fix: str | None = None) -> Problem:
         return Problem(self.locate(path), cause, fix)
 
-    def embedded(self, path: FieldPath, text: str) -> list["Document"]:
+    def embedded(self, path: FieldPath, text: str) -> Iterator["Document"]:
         """The documents in `text`, the string at `path`, with the lines of the enclosing file where it has them."""
         line = self.locate(path).line
         if line and self.positions and self.positions.is_verbatim(self.root + path):
@@ -77,44 +70,34 @@ class Document:
                 yield from replace(self, value=value, root=(*path, index)).objects()
 
 
-def read_file(path: Path, *, max_bytes: int) -> list[Document]:
-    """`-` is standard input."""
-    if str(path) == "-":
-        return read_stream(sys.stdin.buffer, file=STDIN, max_bytes=max_bytes)
+def read_file(path: Path, *, max_bytes: int, kinds: Kinds = None) -> Iterator[Document]:
+    """Reads a file's documents, or those on standard input for `-`."""
+    file = STDIN if str(path) == "-" else str(path)
     try:
-        with path.open("rb") as stream:
-            return read_stream(stream, file=str(path), max_bytes=max_bytes)
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as stream:
+            return parse_documents(_read_text(stream, file, max_bytes), file=file, kinds=kinds)
     except OSError as error:
-        raise InputError(Problem(Place(str(path)), f"cannot be read: {error.strerror or error}")) from None
+        raise InputError(Problem(Place(file), f"cannot be read: {error.strerror or error}")) from None
 
 
-def read_stream(stream: BinaryIO, *, file: str, max_bytes: int) -> list[Document]:
-    data = stream.read(max_bytes + 1)
-    if len(data) > max_bytes:
-        raise InputError(Problem(Place(file), f"is larger than the limit of {max_bytes / MIB:g} MiB"))
-    return parse_documents(_decode(data, file), file=file)
-
-
-def parse_documents(text: str, *, file: str) -> list[Document]:
-    """Every document that is not empty."""
+def parse_documents(text: str, *, file: str, kinds: Kinds = None) -> Iterator[Document]:
+    """Yields every document that is not empty. Objects that are not of `kinds` may keep only apiVersion and kind."""
     # Files joined with `cat` keep their byte order marks.
     text = text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").replace("\n\ufeff", "\n")
     text = text.rstrip("\x1a")
-    if (from_json := parse_json(text)) is not None:
-        return [Document(value, file, positions) for value, positions in from_json if value]
-    return [
-        Document(value, file, positions, repeated_keys=repeated)
-        for value, positions, repeated in parse_yaml(text, file=file)
-        if value not in (None, {}, [])
-    ]
+    for value, positions, repeated in parse_json(text, kinds) or parse_yaml(text, file, kinds):
+        if value not in (None, {}, []):
+            yield Document(value, file, positions, repeated_keys=repeated)
 
 
-def _decode(data: bytes, file: str) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+def _read_text(stream: BinaryIO, file: str, max_bytes: int) -> str:
+    data = bytearray()
+    while chunk := stream.read(MIB):  # One read of `max_bytes` would reserve that much memory for any file.
+        data += chunk
+        if len(data) > max_bytes:
+            raise InputError(Problem(Place(file), f"is larger than the limit of {max_bytes / MIB:g} MiB"))
     try:
-        return data.decode(encoding)
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        place = Place(file, data.count(b"\n", 0, error.start) + 1)
-        raise InputError(Problem(place, f"is not {encoding.upper()} text", "save the file as UTF-8")) from None
+        place = Place(file, error.object.count(b"\n", 0, error.start) + 1)
+        raise InputError(Problem(place, f"is not {error.encoding.upper()} text", "save the file as UTF-8")) from None

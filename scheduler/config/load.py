@@ -7,9 +7,10 @@ from pathlib import Path
 
 from scheduler.config import condition_taints, kube_scheduler, kube_scheduler_rules
 from scheduler.config.condition_taints import ConditionTaints
-from scheduler.config.documents import MIB, Document, read_file
+from scheduler.config.documents import Document, read_file
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
 from scheduler.config.kube_scheduler import SchedulerConfig
+from scheduler.config.limits import MIB
 from scheduler.config.validation import validate
 
 MAX_BYTES = 4 * MIB

@@ -1,21 +1,19 @@
-"""Owns YAML as Kubernetes reads it: scalar types, anchors and merge keys, within limits.
+"""Reads YAML as Kubernetes does, within Berth's limits, and remembers the line of each value.
 
-Values are built from the parser's events with no recursion, so no input can overflow the stack.
+PyYAML parses the text, and the values are built here from its events. Its own loaders apply no limits, hold several
+hundred bytes for each value of a document, and refuse an anchor that is defined twice, which Kubernetes accepts.
 """
 
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from scheduler.config import limits
 from scheduler.config.errors import FieldPath, InputError, Place, Problem, shorten
-
-MAX_DEPTH = 100
-MAX_ALIASED_VALUES = 1_000_000
-MAX_ALIASED_CHARACTERS = 64 << 20
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS: dict[str, bool | None] = (
@@ -27,8 +25,10 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[oO][0-7]{
 _OCTAL = re.compile(r"[-+]?0[0-7]{0,22}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
-_MERGE = object()
-_NO_KEY = object()
+_TOO_DEEP = f"is nested beyond the limit of {limits.MAX_DEPTH} levels"
+
+_Lines = dict[str | int, tuple[int, "_Lines"]]
+"""Each member's line and its own members. A member that lies wholly on its parent's line is left out."""
 
 
 def number(text: str) -> int | float | str:
@@ -52,175 +52,161 @@ def _plain_scalar(text: str) -> Any:
     return number(digits) if _FLOAT.fullmatch(digits) else text
 
 
-@dataclass(slots=True)
-class _Node:
-    """A value's place in the file, and its weight with aliases written out."""
-
-    value: Any
-    line: int
-    members: dict[str | int, tuple[int, "_Node | None"]] = field(default_factory=dict)
-    verbatim: bool = False
-    values: int = 1
-    characters: int = 0
-    height: int = 0
-
-
-@dataclass(slots=True)
-class _Open:
-    """A mapping or list whose end has not come yet."""
-
-    node: _Node
-    anchor: str | None
-    key: Any = _NO_KEY
-    key_line: int = 0
-    merged: list[_Node] = field(default_factory=list)
-
-
+@dataclass(frozen=True, slots=True)
 class YamlPositions:
-    def __init__(self, root: _Node) -> None:
-        self._root = root
+    first_line: int
+    members: _Lines
+    literal_blocks: set[int]
+    """The lines on which a `|` block starts."""
 
     def line(self, path: FieldPath) -> int:
-        return self._find(path)[0]
+        line, members = self.first_line, self.members
+        for step in path:
+            line, members = members.get(step, (line, {}))
+        return line
 
     def is_verbatim(self, path: FieldPath) -> bool:
-        line, node = self._find(path)
-        return node is not None and node.verbatim and node.line == line
-
-    def _find(self, path: FieldPath) -> tuple[int, _Node | None]:
-        found: tuple[int, _Node | None] = (self._root.line, self._root)
-        for step in path:
-            if found[1] is None or step not in found[1].members:
-                break
-            found = found[1].members[step]
-        return found
+        return self.line(path) in self.literal_blocks
 
 
 class _Builder:
-    def __init__(self, file: str) -> None:
-        self._file = file
-        self._open: list[_Open] = []
-        self._anchors: dict[str, _Node] = {}
-        self._repeated: list[Problem] = []
-        self._aliased_values = 0
-        self._aliased_characters = 0
+    """Turns the events of one file into plain values, and counts what it builds against the limits."""
 
-    def documents(self, events: Iterator[Any]) -> Iterator[tuple[Any, YamlPositions, tuple[Problem, ...]]]:
-        for event in events:
-            kind, line = type(event), event.start_mark.line + 1
-            if kind is yaml.ScalarEvent:
-                node = self._scalar(event, line)
-            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                self._check_depth(1, line)
-                self._open.append(_Open(_Node({} if kind is yaml.MappingStartEvent else [], line), event.anchor))
-                continue
-            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-                node = self._close()
-                line = node.line
-            elif kind is yaml.AliasEvent:
-                node = self._alias(event.anchor, line)
-            else:
-                continue
-            if self._open:
-                self._attach(node, line)
-            else:
-                yield node.value, YamlPositions(node), tuple(self._repeated)
+    def __init__(self, text: str, file: str, kinds: limits.Kinds) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
+        self._file = file
+        self._kinds = kinds
+        self._anchors: dict[str, tuple[Any, _Lines, int, int]] = {}
+        self._literal_blocks: set[int] = set()
+        self._repeated: list[Problem] = []
+        self._values = self._characters = self._aliased_values = self._aliased_characters = 0
+        # The totals at which the object that is being read becomes too large.
+        self._max_values = self._max_characters = 0
+
+    def documents(self) -> Iterator[tuple[Any, YamlPositions, tuple[Problem, ...]]]:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                value, members = self._object(event, (), _line(event))
+                yield value, YamlPositions(_line(event), members, self._literal_blocks), tuple(self._repeated)
                 self._repeated.clear()
 
-    def _scalar(self, event: Any, line: int) -> _Node:
-        value = text = event.value
-        if (not event.style and event.tag is None) or event.tag in _TYPED_TAGS:
-            is_key = self._open and self._open[-1].key is _NO_KEY and type(self._open[-1].node.value) is dict
-            if is_key and text == "<<":
-                return _Node(_MERGE, line)
-            value = _plain_scalar(text)
-        node = _Node(value, line, verbatim=event.style == "|", characters=len(text))
-        if event.anchor:
-            self._anchors[event.anchor] = node
-        return node
+    def _object(self, event: Any, path: FieldPath, line: int) -> tuple[Any, _Lines]:
+        """Reads a document or an item of a List. A List may be of any length, so its objects are counted apart."""
+        values_left, characters_left = self._max_values - self._values, self._max_characters - self._characters
+        outer = self._max_values, self._max_characters
+        self._max_values = self._values + limits.MAX_OBJECT_VALUES
+        self._max_characters = self._characters + limits.MAX_OBJECT_CHARACTERS
+        value, members = self._value(event, path, line)
+        if limits.is_object(value):
+            outer = self._values + values_left, self._characters + characters_left
+        self._max_values, self._max_characters = outer
+        if path:
+            self._count(event, 0, 0)  # Any other item counts toward the size of its list.
+        if (kept := limits.trimmed(value, self._kinds)) is not value:
+            members = {key: members[key] for key in kept if key in members}
+        return kept, members
 
-    def _alias(self, anchor: str, line: int) -> _Node:
-        node = self._anchors.get(anchor)
-        if node is None:
-            raise self._error(line, f"the alias *{shorten(anchor)} has no anchor before it", "quote it if it is text")
-        self._aliased_values += node.values
-        self._aliased_characters += node.characters
-        if self._aliased_values > MAX_ALIASED_VALUES or self._aliased_characters > MAX_ALIASED_CHARACTERS:
-            limit = f"{MAX_ALIASED_VALUES:,} values or {MAX_ALIASED_CHARACTERS >> 20} MiB"
-            raise self._error(line, f"aliases expand beyond the limit of {limit}")
-        self._check_depth(node.height, line)
-        return node
-
-    def _check_depth(self, more: int, line: int) -> None:
-        if len(self._open) + more > MAX_DEPTH:
-            raise InputError(Problem(Place(self._file, line), f"is nested beyond the limit of {MAX_DEPTH} levels"))
-
-    def _close(self) -> _Node:
-        closed = self._open.pop()
-        node = closed.node
-        for source in closed.merged:
-            for key, member in source.members.items():
-                if key not in node.members:
-                    node.value[key], node.members[key] = source.value[key], member
-        node.height += 1
-        if closed.anchor:
-            self._anchors[closed.anchor] = node
-        return node
-
-    def _attach(self, node: _Node, line: int) -> None:
-        top = self._open[-1]
-        parent = top.node
-        parent.values += node.values
-        parent.characters += node.characters
-        if node.height > parent.height:
-            parent.height = node.height
-        kept = node if node.height or node.verbatim else None
-        if type(parent.value) is list:
-            parent.members[len(parent.value)] = (line, kept)
-            parent.value.append(node.value)
-        elif top.key is _NO_KEY:
-            top.key, top.key_line = self._key(node, line), line
+    def _value(self, event: Any, path: FieldPath, line: int) -> tuple[Any, _Lines]:
+        """Reads the value that starts with `event`. `line` is that of its key, if it has one."""
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event, path)
+        values, characters = self._values, self._characters
+        members: _Lines = {}
+        if type(event) is yaml.ScalarEvent:
+            self._count(event, 1, len(event.value))
+            value = _plain_scalar(event.value) if _is_plain(event) else event.value
+            if event.style == "|":
+                self._literal_blocks.add(_line(event))
+        elif len(path) >= limits.MAX_DEPTH:
+            raise self._error(event, (), _TOO_DEEP)
         else:
-            if top.key is _MERGE:
-                top.merged += self._merge_sources(node, line)
-            else:
-                if top.key in parent.members:
-                    self._note_repeat(top)
-                parent.value[top.key], parent.members[top.key] = node.value, (top.key_line, kept)
-            top.key = _NO_KEY
+            self._count(event, 1, 0)
+            value = (self._mapping if type(event) is yaml.MappingStartEvent else self._list)(path, line, members)
+        if event.anchor:
+            self._anchors[event.anchor] = value, members, self._values - values, self._characters - characters
+        return value, members
 
-    def _key(self, node: _Node, line: int) -> Any:
-        if type(node.value) is str or node.value is _MERGE:
-            return node.value
-        if node.height:
-            raise self._error(line, "a key must be text", "if this is a template, render it first")
-        return "null" if node.value is None else str(node.value).lower()
+    def _list(self, path: FieldPath, line: int, members: _Lines) -> list[Any]:
+        items: list[Any] = []
+        holds_objects = len(path) <= limits.MAX_LIST_DEPTH and all(type(at) is int or at == "items" for at in path)
+        while type(event := next(self._events)) is not yaml.SequenceEndEvent:
+            item_line = _line(event)
+            read = self._object if holds_objects and type(event) is not yaml.ScalarEvent else self._value
+            item, inner = read(event, (*path, len(items)), item_line)
+            if inner or item_line != line:
+                members[len(items)] = item_line, inner
+            items.append(item)
+        return items
 
-    def _merge_sources(self, node: _Node, line: int) -> list[_Node]:
-        sources = [member for _, member in node.members.values()] if type(node.value) is list else [node]
-        mappings = [source for source in sources if source and type(source.value) is dict]
-        if len(mappings) != len(sources):
-            raise self._error(line, "<< merges only a mapping or a list of mappings")
-        return mappings
+    def _mapping(self, path: FieldPath, line: int, members: _Lines) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: list[tuple[Any, _Lines]] = []
+        while type(event := next(self._events)) is not yaml.MappingEndEvent:
+            key, key_line = self._key(event, path), _line(event)
+            value, inner = self._value(next(self._events), (*path, key), key_line)
+            if key == "<<" and type(event) is yaml.ScalarEvent and _is_plain(event):
+                sources = value if type(value) is list else [value]
+                if any(type(source) is not dict for source in sources):
+                    raise self._error(event, path, "<< merges only a mapping or a list of mappings")
+                for index, source in enumerate(sources):
+                    merged.append((source, inner if source is value else inner.get(index, (line, {}))[1]))
+                continue
+            if key in mapping:
+                cause = f"this key is already set on line {members.get(key, (line,))[0]}"
+                if not path:
+                    raise self._error(event, (key,), cause, 'keep one of them, or put "---" between documents')
+                self._repeated.append(Problem(Place(self._file, key_line, (*path, key)), cause, "keep one of them"))
+            mapping[key] = value
+            if inner or key_line != line:
+                members[key] = key_line, inner
+        for source, inner in merged:
+            members.update((key, member) for key, member in inner.items() if key not in mapping)
+            mapping.update({key: value for key, value in source.items() if key not in mapping})
+        return mapping
 
-    def _note_repeat(self, top: _Open) -> None:
-        cause = f"this key is already set on line {top.node.members[top.key][0]}"
-        if len(self._open) == 1:
-            raise self._error(top.key_line, cause, 'keep one of them, or put "---" between documents')
-        self._repeated.append(Problem(self._place(top.key_line), cause, "keep one of them"))
+    def _key(self, event: Any, path: FieldPath) -> str:
+        if isinstance(event, yaml.CollectionStartEvent) or type(key := self._value(event, path, 0)[0]) in (dict, list):
+            raise self._error(event, path, "a key must be text", "if this is a template, render it first")
+        return key if type(key) is str else "null" if key is None else str(key).lower()
 
-    def _place(self, line: int) -> Place:
-        steps = (len(level.node.value) if type(level.node.value) is list else level.key for level in self._open)
-        return Place(self._file, line, tuple(step for step in steps if isinstance(step, str | int)))
+    def _alias(self, event: Any, path: FieldPath) -> tuple[Any, _Lines]:
+        if event.anchor not in self._anchors:
+            cause = f"the alias *{shorten(event.anchor)} has no anchor before it"
+            raise self._error(event, path, cause, "quote it if it is text")
+        value, members, values, characters = self._anchors[event.anchor]
+        self._aliased_values += values
+        self._aliased_characters += characters
+        if self._aliased_values > limits.MAX_ALIASED_VALUES or self._aliased_characters > limits.MAX_ALIASED_CHARACTERS:
+            limit = f"{limits.MAX_ALIASED_VALUES:,} values or {limits.MAX_ALIASED_CHARACTERS >> 20} MiB"
+            raise self._error(event, path, f"aliases expand beyond the limit of {limit}")
+        if limits.is_deeper(value, limits.MAX_DEPTH - len(path)):
+            raise self._error(event, (), _TOO_DEEP)
+        self._count(event, values, characters)
+        return value, members
 
-    def _error(self, line: int, cause: str, fix: str | None = None) -> InputError:
-        return InputError(Problem(self._place(line), cause, fix))
+    def _count(self, event: Any, values: int, characters: int) -> None:
+        self._values += values
+        self._characters += characters
+        if self._values > self._max_values or self._characters > self._max_characters:
+            limit = f"{limits.MAX_OBJECT_VALUES:,} values or {limits.MAX_OBJECT_CHARACTERS >> 20} MiB of text"
+            raise self._error(event, (), f"one object is larger than the limit of {limit}")
+
+    def _error(self, event: Any, path: FieldPath, cause: str, fix: str | None = None) -> InputError:
+        return InputError(Problem(Place(self._file, _line(event), path), cause, fix))
 
 
-def parse_yaml(text: str, *, file: str) -> list[tuple[Any, YamlPositions, tuple[Problem, ...]]]:
-    """Each document's value, positions and repeated keys."""
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _is_plain(event: Any) -> bool:
+    return (not event.style and event.tag is None) or event.tag in _TYPED_TAGS
+
+
+def parse_yaml(text: str, file: str, kinds: limits.Kinds) -> Iterator[tuple[Any, YamlPositions, tuple[Problem, ...]]]:
+    """Yields each document's value, positions and repeated keys."""
     try:
-        return list(_Builder(file).documents(yaml.parse(text, Loader=_LOADER)))
+        yield from _Builder(text, file, kinds).documents()
     except yaml.MarkedYAMLError as error:
         raise InputError(_syntax_problem(error, text, file)) from None
     except yaml.reader.ReaderError as error:

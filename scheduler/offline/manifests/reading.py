@@ -5,16 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
-from scheduler.config.documents import MIB, STDIN, Document, read_file
+from scheduler.config.documents import STDIN, Document, read_file
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
+from scheduler.config.limits import MIB
 from scheduler.model.kinds import RESOURCES
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 from scheduler.offline.manifests.manifest import Json, Manifest, uid_of
 from scheduler.offline.manifests.schema import Conformer
 
 MAX_BYTES = 512 * MIB
+MAX_ERRORS = 10_000
 
 API_VERSIONS = {resource.kind: resource.api_version for resource in RESOURCES.values()} | {
     "Deployment": "apps/v1",
@@ -52,9 +55,7 @@ def read_manifests(sources: Iterable[str | Path], *, namespace: str = "default")
     """Each source is a file, a directory to search at any depth, or `-` for standard input."""
     reader = _Reader(namespace)
     for source in dict.fromkeys(map(str, sources)):
-        if source == "-":
-            reader.add_all(_not_empty(read_file(Path(source), max_bytes=MAX_BYTES), STDIN))
-        elif os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
+        if source != "-" and os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
             reader.add_directory(Path(source))
         else:
             reader.add_file(Path(source), among_others=False)
@@ -88,8 +89,8 @@ class _Reader:
 
     def add_file(self, path: Path, *, among_others: bool) -> None:
         try:
-            documents = read_file(path, max_bytes=MAX_BYTES)
-            self.add_all(documents if among_others else _not_empty(documents, str(path)), among_others=among_others)
+            documents = read_file(path, max_bytes=MAX_BYTES, kinds=API_VERSIONS)
+            self.add_all(documents if among_others else _not_empty(documents, path), among_others=among_others)
         except InputError as error:
             self._errors += error.problems
 
@@ -100,6 +101,8 @@ class _Reader:
                 Problem(repeat.place, repeat.cause, "the last one counts") for repeat in whole.repeated_keys
             )
             for document in whole.objects():
+                if len(self._errors) >= MAX_ERRORS:
+                    return
                 value = document.value
                 if among_others and not (isinstance(value, dict) and value.keys() & {"kind", "metadata", "spec"}):
                     self._reading.warnings.append(document.problem((), "is not a Kubernetes object and is skipped"))
@@ -147,11 +150,11 @@ class _Reader:
         self._reading.manifests.append(manifest)
 
 
-def _not_empty(documents: list[Document], file: str) -> list[Document]:
-    """The output of a command that failed must not pass for a workload that fits."""
-    if not documents:
-        raise InputError(Problem(Place(file), "is empty"))
-    return documents
+def _not_empty(documents: Iterator[Document], path: Path) -> Iterator[Document]:
+    """Refuses an empty file, so that the output of a failed command is not taken for a workload that fits."""
+    if (first := next(documents, None)) is None:
+        raise InputError(Problem(Place(STDIN if str(path) == "-" else str(path)), "is empty"))
+    return chain([first], documents)
 
 
 def _group(api_version: str) -> str:
