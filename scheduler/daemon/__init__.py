@@ -1,4 +1,4 @@
-"""`berth run`: feeds the engine from the API server and carries its decisions out."""
+"""`berth run`: shows the cluster to the engine and carries its decisions out. The main loop is in `loop.py`."""
 
 from collections.abc import Sequence
 

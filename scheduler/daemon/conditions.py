@@ -1,4 +1,4 @@
-"""Keeps each waiting pod's `PodScheduled` condition and `nominatedNodeName` in step with Berth's last verdict."""
+"""Keeps each waiting pod's `PodScheduled` condition and `nominatedNodeName` in step with its latest attempt."""
 
 import asyncio
 import time
@@ -21,11 +21,11 @@ _LONGEST_MESSAGE = 8192
 
 
 class Conditions:
-    """Only a pod's latest verdict is written, only if it differs, and never over a binding."""
+    """Writes a pod's latest result in the background, but only if it differs and the pod is not bound."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._cache = context.engine.cache
+        self._engine = context.engine
         self._wanted: dict[str, ScheduledCondition] = {}
         self._due: asyncio.Queue[str] = asyncio.Queue()
         self._busy: set[str] = set()
@@ -38,7 +38,7 @@ class Conditions:
         # A plugin's text may hold lone surrogates, which JSON cannot carry.
         text = message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
         self._wanted[pod.uid] = ScheduledCondition("SchedulerError" if error else "Unschedulable", text)
-        self._line_up(pod.uid)
+        self._enqueue(pod.uid)
 
     def withdraw(self, pod: Pod) -> None:
         self._wanted.pop(pod.uid, None)
@@ -46,9 +46,9 @@ class Conditions:
     def pod_seen(self, pod: Pod) -> None:
         if pod.uid in self._outdated:
             self._outdated.remove(pod.uid)
-            self._line_up(pod.uid)
+            self._enqueue(pod.uid)
 
-    def _line_up(self, uid: str) -> None:
+    def _enqueue(self, uid: str) -> None:
         if uid in self._wanted and uid not in self._busy and uid not in self._outdated:
             self._busy.add(uid)
             self._due.put_nowait(uid)
@@ -71,12 +71,13 @@ class Conditions:
             except KubeError:
                 await asyncio.sleep(backoff.next_delay())
             self._busy.remove(uid)
-            self._line_up(uid)
+            self._enqueue(uid)
             self._due.task_done()
 
     async def _write(self, uid: str) -> None:
         """Raises KubeError if it is worth trying again."""
-        pod, wanted, nominated = self._cache.pods.get(uid), self._wanted.get(uid), self._cache.nominated_node(uid)
+        pod, wanted = self._engine.find_pod(uid), self._wanted.get(uid)
+        nominated = pod and self._engine.cluster.nominated_node(pod)
         if not pod or not wanted or pod.node_name or (pod.unscheduled, pod.nominated_node) == (wanted, nominated):
             self._wanted.pop(uid, None)
             return
@@ -108,10 +109,10 @@ class Conditions:
                 return
         else:
             log.info("pod is waiting", pod=str(pod), why=wanted.message)
-            # Done unless a newer verdict came. Comparing again would fight a webhook that rewrites the condition.
+            # Done unless a newer result came. Comparing again would fight a webhook that rewrites the condition.
             if self._wanted.get(uid) is wanted:
                 del self._wanted[uid]
             if identify(answer).resource_version == pod.resource_version:
                 return  # Nothing changed, so the watch will show nothing.
-        if self._cache.pods.get(uid) is pod:
+        if self._engine.find_pod(uid) is pod:
             self._outdated.add(uid)

@@ -1,4 +1,4 @@
-"""What every part of a leader's work has to hand."""
+"""The objects that the scheduling loop and its background tasks share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Context:
     metrics: Metrics
     extenders: Sequence[Extender]
     write_timeout: float
-    """After this long the server drops a binding or an eviction, so that none lands in the next leader's term."""
+    """After this long the server drops a binding or an eviction, so none is stored once another replica leads."""
 
     def event(
         self, pod: Pod, reason: str, action: str, note: str, *, warning: bool = False, because_of: Pod | None = None

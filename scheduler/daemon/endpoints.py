@@ -32,7 +32,7 @@ async def serving(
         return response
 
     async def live(request: web.Request) -> web.Response:
-        # It shares the cycle's event loop on purpose: a stuck cycle leaves the probe unanswered.
+        # It shares the scheduler's event loop on purpose: a stuck scheduler leaves the probe unanswered.
         return web.Response(text="ok\n")
 
     async def ready(request: web.Request) -> web.Response:

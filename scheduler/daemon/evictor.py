@@ -1,4 +1,4 @@
-"""Evicts a preemptor's victims, one at a time, and stops at the first doubt."""
+"""Carries a preemption out."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,9 +7,8 @@ from typing import Any
 
 import structlog
 
-from scheduler.daemon.binder import Binder
+from scheduler.daemon.binding import Binder, read_back, write_deadline
 from scheduler.daemon.context import Context
-from scheduler.daemon.read_back import last_landing, read_back
 from scheduler.daemon.tasks import InFlightLimiter, Tasks
 from scheduler.engine.preemption.recheck import Recheck
 from scheduler.engine.results import Plan, Unplaced
@@ -22,25 +21,25 @@ log = structlog.get_logger()
 
 
 class Evictor:
-    def __init__(self, context: Context, tasks: Tasks, load: InFlightLimiter, binder: Binder) -> None:
+    """Evicts a unit's victims one at a time, in the background. It stops when one fails or would no longer help."""
+
+    def __init__(self, context: Context, tasks: Tasks, limiter: InFlightLimiter, binder: Binder) -> None:
         self._context = context
         self._engine = context.engine
         self._tasks = tasks
-        self._load = load
+        self._limiter = limiter
         self._binder = binder
 
-    def start(self, verdicts: Sequence[Unplaced]) -> None:
-        """Takes a whole unit's verdicts, straight after their commit."""
-        self._context.metrics.victims.observe(sum(len(verdict.victims) for verdict in verdicts))
-        self._tasks.start(self._carry_out(verdicts, Recheck(self._engine, verdicts)))
+    def start(self, results: Sequence[Unplaced]) -> None:
+        """Takes a whole unit's results, straight after their commit."""
+        self._context.metrics.victims.observe(sum(len(result.victims) for result in results))
+        self._tasks.start(self._carry_out(results, Recheck(self._engine, results)))
 
-    async def _carry_out(self, verdicts: Sequence[Unplaced], recheck: Recheck) -> None:
-        todo = [
-            (verdict.pod, verdict.plan, victim) for verdict in verdicts if verdict.plan for victim in verdict.victims
-        ]
+    async def _carry_out(self, results: Sequence[Unplaced], recheck: Recheck) -> None:
+        todo = [(result.pod, result.plan, victim) for result in results if result.plan for victim in result.victims]
         refused, current = None, todo[0]
         try:
-            with self._load:
+            async with self._limiter.slot():
                 for current in todo:
                     _, plan, victim = current
                     if plan.respect_budgets:
@@ -58,16 +57,15 @@ class Evictor:
             note = f"could not evict {victim.pod}: {error}"
             self._context.event(preemptor, "FailedPreemption", "Preempting", note, warning=True)
             log.warning("stopped evicting", preemptor=str(preemptor), victim=str(victim.pod), error=str(error))
-        self._engine.evictions_over(verdicts, remaining=[victim.pod for _, _, victim in todo], refused=refused)
-        self._context.informers.changed.set()
+        self._engine.evictions_over(results, remaining=[victim.pod for _, _, victim in todo], refused=refused)
 
     async def _evict(self, preemptor: Pod, plan: Plan, victim: Victim, *, wanted: Callable[[], bool]) -> None:
         pod, node_name = victim.pod, plan.chosen.node_name
-        if self._binder.call_off(pod) or self._engine.cache.placed.get(pod.uid) is None:
+        if self._binder.cancel(pod) or not self._engine.is_placed(pod):
             # It never reached its node, or has left already, so nothing needs deleting.
-            self._engine.cache.unmark_evicted(pod)
+            self._engine.eviction_not_needed(pod)
             return
-        if not plan.respect_budgets and not await self._mark(pod, preemptor):
+        if not plan.respect_budgets and not await self._set_disruption_target(pod, preemptor):
             return
         if not await self._remove(pod, plan, wanted):
             return
@@ -86,12 +84,12 @@ class Evictor:
             if not unanswered or _is_refusal(error, plan):
                 raise
             # Choosing again while this victim may be on its way out could cost a second one.
-            stored = await read_back(self._context, pod, written=_is_leaving, not_before=last_landing(self._context))
+            stored = await read_back(self._context, pod, written=_is_leaving, not_before=write_deadline(self._context))
             if stored and not _is_leaving(stored):
                 raise
             return True
 
-    async def _mark(self, pod: Pod, preemptor: Pod) -> bool:
+    async def _set_disruption_target(self, pod: Pod, preemptor: Pod) -> bool:
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
@@ -128,15 +126,13 @@ class Evictor:
                 **options,
             )
         except ApiError as error:
-            if says_gone(error, pod):
+            # A failed UID precondition shares its status with other refusals, so look whether the pod is there.
+            if error.status == 404 or (
+                error.status in (409, 422) and not await read_back(self._context, pod, written=lambda _: False)
+            ):
                 return False
             raise
         return True
-
-
-def says_gone(error: ApiError, pod: Pod) -> bool:
-    """A failed UID guard quotes the UID that was sent. Other refusals only quote the pod's name."""
-    return error.status == 404 or (error.status in (409, 422) and pod.uid in error.message)
 
 
 def _is_leaving(pod: Pod) -> bool:
@@ -147,5 +143,7 @@ def _is_refusal(error: KubeError, plan: Plan) -> bool:
     """Whether the server will not let this pod go, as opposed to a fault that says nothing about the pod."""
     if not isinstance(error, ApiError):
         return False
-    about_budgets = "disruption budget" in error.message or "DisruptionBudget" in f"{error.message} {error.causes}"
-    return not error.transient or (plan.respect_budgets and about_budgets)
+    over_budget = any(cause.reason == "DisruptionBudget" for cause in error.causes)
+    # For a pod that several budgets cover, the Eviction API answers 500 with no reason or cause, only this text.
+    several_budgets = "more than one PodDisruptionBudget" in error.message
+    return not error.transient or (plan.respect_budgets and (over_budget or several_budgets))

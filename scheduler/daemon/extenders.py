@@ -1,4 +1,4 @@
-"""Asks extenders about a unit, between the engine's first look at it and its verdict."""
+"""Schedules the pods that HTTP extenders have a say in."""
 
 import asyncio
 from collections.abc import Awaitable, Sequence
@@ -20,69 +20,73 @@ T = TypeVar("T")
 
 
 class ExtenderRunner:
+    """Has extenders filter and score a pod's feasible nodes and approve its victims, and passes that to the engine.
+
+    The cluster may change during a call, so the engine always decides afterwards, on the cluster as it is then.
+    """
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._engine = context.engine
         consulted = (each for each in context.extenders if each.filters or each.prioritizes or each.preempts)
         self._extenders = sorted(consulted, key=lambda extender: extender.ignorable)
 
-    def _of(self, pod: Pod) -> list[Extender]:
+    def _interested_in(self, pod: Pod) -> list[Extender]:
         return [extender for extender in self._extenders if extender.wants(pod.resource_names)]
 
     def needed_by(self, unit: Sequence[Pod]) -> tuple[Extender, ...]:
-        """The extenders that must be asked before the unit gets its verdict."""
+        """The extenders that must be asked before the unit is scheduled."""
         needed = tuple(each for each in self._extenders if any(each.wants(pod.resource_names) for pod in unit))
-        # Extenders only take nodes away. And while part of a gang waited for it, the rest would find nobody to join.
-        if needed and self._engine.gangs.key(unit[0]):
-            verdicts = self._engine.schedule(unit)
-            if all(isinstance(verdict, Unplaced) and not verdict.plan for verdict in verdicts):
+        # Extenders cannot help a gang that does not fit. Keeping it in flight would hide it from its later members.
+        if needed and self._engine.is_in_gang(unit[0]):
+            results = self._engine.schedule(unit)
+            if all(isinstance(result, Unplaced) and not result.plan for result in results):
                 return ()
         return needed
 
     async def schedule(self, unit: Sequence[Pod]) -> tuple[list[Pod], list[ScheduleResult]]:
-        """What is left of the unit, with verdicts on the cluster as it is now. Commit them without awaiting."""
+        """Returns the unit's pods that are still pending, and their results. Commit them without awaiting."""
         engine = self._engine
         try:
-            advice = {
-                pod.uid: await self._advise(pod, alone=len(unit) == 1) for pod in engine.current(unit) if self._of(pod)
+            answers = {
+                pod.uid: await self._filter_and_score(pod, alone=len(unit) == 1)
+                for pod in engine.current(unit)
+                if self._interested_in(pod)
             }
             while left := engine.current(unit):
-                verdicts = engine.schedule(left, advice)
-                unvetted = [
-                    (verdict.pod, verdict.plan, given)
-                    for verdict in verdicts
-                    if isinstance(verdict, Unplaced) and verdict.plan and verdict.victims
-                    if (given := advice.get(verdict.pod.uid)) and given.vets_victims
-                    if verdict.plan.plugin not in given.vetted
+                results = engine.schedule(left, answers)
+                unapproved = [
+                    (result.pod, result.plan, answer)
+                    for result in results
+                    if isinstance(result, Unplaced) and result.plan and result.victims
+                    if (answer := answers.get(result.pod.uid)) and answer.vets_victims
+                    if result.plan.plugin not in answer.vetted
                 ]
-                if not unvetted:
-                    return left, verdicts
-                for pod, plan, given in unvetted:
-                    given.vetted[plan.plugin] = await self._vet(pod, plan)
+                if not unapproved:
+                    return left, results
+                for pod, plan, answer in unapproved:
+                    answer.vetted[plan.plugin] = await self._approve_victims(pod, plan)
         except ExtenderError as error:
             left = engine.current(unit)
             return left, [Unplaced(pod=pod, message=str(error), error=True) for pod in left]
         return [], []
 
-    async def _advise(self, pod: Pod, *, alone: bool) -> ExtenderResult:
-        cluster, extenders = self._engine.cluster, self._of(pod)
+    async def _filter_and_score(self, pod: Pod, *, alone: bool) -> ExtenderResult:
+        cluster, extenders = self._engine.cluster, self._interested_in(pod)
         # Where a gang's member fits depends on the others, so its extenders are asked about every node.
         feasible = np.zeros_like(cluster.nodes) if alone else cluster.nodes
         if alone:
             with suppress(PluginError):
-                feasible = self._engine.cycle_of(pod).filters.run(pod, cluster.nodes).passing
+                feasible = self._engine.feasible_nodes(pod)
         nodes = {node.name: node.raw for node in map(cluster.node, np.flatnonzero(feasible).tolist())}
         offered = frozenset(nodes) if any(extender.filters for extender in extenders) else None
         failed: dict[str, str] = {}
         scores: dict[str, int] = {}
         for extender in extenders:
             if extender.filters and nodes:
-                result = await self._ask(
-                    extender, "filter", extender.filter(_json(pod), nodes), may_fail=extender.ignorable
-                )
-                if result:
-                    failed |= result.failed
-                    nodes = {name: raw for name, raw in nodes.items() if name in result.passed}
+                call = extender.filter(_json(pod), nodes)
+                failed |= await self._ask(extender, "filter", call, may_fail=extender.ignorable) or {}
+                nodes = {name: raw for name, raw in nodes.items() if name not in failed}
         if len(nodes) > 1:
             calls = [
                 self._ask(extender, "prioritize", extender.prioritize(_json(pod), nodes), may_fail=True)
@@ -96,10 +100,10 @@ class ExtenderRunner:
             offered=offered, failed=failed, scores=scores, vets_victims=any(e.preempts for e in extenders)
         )
 
-    async def _vet(self, pod: Pod, plan: Plan) -> dict[str, ApprovedVictims]:
+    async def _approve_victims(self, pod: Pod, plan: Plan) -> dict[str, ApprovedVictims]:
         candidates = {candidate.node_name: candidate for candidate in plan.candidates}
         victims = {name: {each.pod.uid: each.pod.raw for each in c.victims} for name, c in candidates.items()}
-        for extender in self._of(pod):
+        for extender in self._interested_in(pod):
             if extender.preempts and victims:
                 offer = {name: Victims(pods, candidates[name].violations) for name, pods in victims.items()}
                 call = extender.preempt(_json(pod), offer)
@@ -127,5 +131,5 @@ class ExtenderRunner:
 
 
 def _json(pod: Pod) -> bytes:
-    assert pod.raw is not None, "the feed keeps the JSON of pending pods when there are extenders"
+    assert pod.raw is not None, "the informers keep the JSON of pending pods when there are extenders"
     return pod.raw

@@ -1,4 +1,4 @@
-"""Keeps the engine fed: one informer for each kind that some plugin reads."""
+"""Runs one informer for each kind that some plugin reads, and passes every change to the engine."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -30,23 +30,17 @@ class Informers:
         self._whole_nodes = any(each.needs_nodes and (each.filters or each.prioritizes) for each in extenders)
         self._whole_victims = any(each.needs_nodes and each.preempts for each in extenders)
         self._read_pod = at_any_depth(decode_pod)
-        self.changed = asyncio.Event()
-        """Set by every change. The cycle clears it."""
         self.on_pod: Callable[[Pod], None] = lambda pod: None
-        kinds: list[type[AnyObject]] = [
-            Node,
-            Pod,
-            *(k for cycle in engine.cycles.values() for k in cycle.profile.watches),
-        ]
+        kinds: list[type[AnyObject]] = [Node, Pod, *(k for each in engine.profiles.values() for k in each.watches)]
         decoders = {**DECODERS, Pod: self._decode_pod, Node: self._decode_node}
         self._informers = {
             kind: Informer(
                 client,
                 RESOURCES[kind],
                 decode=decoders[kind],
-                on_update=self._put,
-                on_delete=self._remove,
-                known=partial(engine.cache.known, kind),
+                on_update=partial(self._apply, engine.put),
+                on_delete=partial(self._apply, engine.remove),
+                known=partial(engine.known, kind),
                 field_selector=UNFINISHED_PODS if kind is Pod else "",
                 observer=metrics,
             )
@@ -76,16 +70,8 @@ class Informers:
             if informer.problem or not informer.synced.is_set()
         ]
 
-    def _put(self, item: AnyObject) -> None:
-        self._engine.put(item)
-        self._announce(item)
-
-    def _remove(self, item: AnyObject) -> None:
-        self._engine.remove(item)
-        self._announce(item)
-
-    def _announce(self, item: AnyObject) -> None:
-        self.changed.set()
+    def _apply(self, change: Callable[[AnyObject], None], item: AnyObject) -> None:
+        change(item)
         if isinstance(item, Pod):
             self.on_pod(item)
 
@@ -96,7 +82,7 @@ class Informers:
             # Keeping the last copy that could be read would miss a cordon or a taint.
             node = opaque_node(raw)
             self._metrics.undecodable(RESOURCES[Node])
-            if (known := self._engine.cache.nodes.get(node.name)) is None or known.allocatable:
+            if (known := self._engine.cluster.find_node(node.name)) is None or known.allocatable:
                 log.warning("cannot read a node, so it gets no pods", node=node.name, error=str(error))
         return msgspec.structs.replace(node, raw=bytes(raw)) if self._whole_nodes else node
 
@@ -106,10 +92,10 @@ class Informers:
         except ValueError as error:
             pod = opaque_pod(raw, str(error))
             self._metrics.undecodable(RESOURCES[Pod])
-            if pod.uid not in self._engine.cache.pods:
+            if self._engine.find_pod(pod.uid) is None:
                 log.warning("cannot read a pod, so its node counts as full", pod=str(pod), error=str(error))
         if self._extenders and (
-            self._whole_victims or (not pod.node_name and pod.scheduler_name in self._engine.cycles)
+            self._whole_victims or (not pod.node_name and pod.scheduler_name in self._engine.profiles)
         ):
             return msgspec.structs.replace(pod, raw=bytes(raw))
         return pod

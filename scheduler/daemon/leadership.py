@@ -1,4 +1,4 @@
-"""When this replica leads: always, or for as long as it holds the lease."""
+"""Decides when this replica leads: always, or for as long as it holds the lease."""
 
 import asyncio
 import socket
@@ -36,7 +36,7 @@ class Leadership:
                 renew_deadline=election.renew_deadline,
                 retry_period=election.retry_period,
             )
-            # A write sent at the last moment of a term must be over before a standby can begin the next.
+            # A leader's last write must be over before a standby can take the lease.
             self.write_timeout = min(max(election.lease_duration - election.renew_deadline, 1), self.write_timeout)
 
     @property
@@ -56,21 +56,23 @@ class Leadership:
         if self._lease and self._lease.held():
             await self._lease.release()
 
-    async def run(self, *, warm: Callable[[], Awaitable[None]], term: Callable[[bool], Awaitable[bool]]) -> None:
-        """Returns when a term does. `term` is told whether it must catch up, and answers whether it ended cleanly."""
+    async def run(
+        self, *, wait_for_cache: Callable[[], Awaitable[None]], lead: Callable[[bool], Awaitable[bool]]
+    ) -> None:
+        """Runs `lead` while this replica leads. It is told whether to relist, and returns whether its writes ended."""
         if self._lease is None:
             self._status.set(1)
-            await term(False)
+            await lead(False)
             return
         lease, behind = self._lease, False
         while True:
             if not lease.held():
                 behind = True
-                await warm()
+                await wait_for_cache()
                 log.info("standing by", leader=lease.holder)
                 await lease.acquire()
             log.info("leading")
-            clean = await self._serve(lease, term(behind))
+            clean = await self._while_leading(lease, lead(behind))
             if clean is not None:
                 # With a write still unaccounted for, the next leader had better wait for the lease to run out.
                 if clean:
@@ -79,7 +81,7 @@ class Leadership:
             log.warning("lost the lease, and stopped writing", problem=lease.problem)
             await asyncio.sleep(self.write_timeout)
 
-    async def _serve(self, lease: LeaderLease, term: Awaitable[bool]) -> bool | None:
+    async def _while_leading(self, lease: LeaderLease, lead: Awaitable[bool]) -> bool | None:
         """None if the lease ended first."""
         ended: asyncio.Queue[bool | None] = asyncio.Queue()
 
@@ -90,7 +92,7 @@ class Leadership:
         try:
             async with background() as tasks:
                 tasks.start(tell(lease.hold()))
-                tasks.start(tell(term))
+                tasks.start(tell(lead))
                 return await ended.get()
         finally:
             self._status.set(0)

@@ -1,4 +1,4 @@
-"""One term as the leader: the loop that judges pods, and the background work that follows from its verdicts."""
+"""The main loop. Read it from the top to follow one pod from the queue to its Binding."""
 
 import asyncio
 import itertools
@@ -6,9 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-import structlog
-
-from scheduler.daemon.binder import Binder
+from scheduler.daemon.binding import Binder
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
 from scheduler.daemon.evictor import Evictor
@@ -18,120 +16,126 @@ from scheduler.daemon.tasks import InFlightLimiter, Tasks, background
 from scheduler.engine.results import Placement, ScheduleResult, Unplaced
 from scheduler.extenders import Extender
 from scheduler.framework import Pod
+from scheduler.model.groups import PodGroup
 
-log = structlog.get_logger()
-
-WRITES_UNDER_WAY = 48
-_TURN_SECONDS = 0.005
+MAX_WRITES_IN_FLIGHT = 48
+_BATCH_SECONDS = 0.005
 _PAUSED_POLL_SECONDS = 0.1
 _LAST_CONDITIONS_SECONDS = 0.5
 
-_Lane = asyncio.PriorityQueue[tuple[int, int, Sequence[Pod]]]
-"""Units that need the same extenders. They go one at a time, as extenders expect, by priority and then in order."""
-
-
-async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bool]) -> bool:
-    """Schedules until `stop` is set or it is cancelled. Returns whether every write that it began has ended."""
-    context.engine.start_over()
-    async with background() as reporting, background() as writes, background() as judging:
-        term = SchedulingLoop(context, writes=writes, judging=judging, paused=paused)
-        context.informers.on_pod = term.pod_seen
-        try:
-            reporting.start(term.conditions.run())
-            reporting.start(term.binder.find_lost_bindings())
-            if any(cycle.profile.gangs for cycle in context.engine.cycles.values()):
-                reporting.start(term.gang_status.run())
-            judging.start(term.cycle())
-            await stop.wait()
-            judging.cancel()
-            # Binds that were started in this very turn get as far as their request, if nothing makes them wait.
-            await asyncio.sleep(0)
-            term.binder.stop_preparing()
-            finished = await writes.finish(context.write_timeout + 1)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(term.conditions.written(), _LAST_CONDITIONS_SECONDS)
-        finally:
-            context.informers.on_pod = lambda pod: None
-    return finished
+_ExtenderQueue = asyncio.PriorityQueue[tuple[int, int, Sequence[Pod]]]
 
 
 class SchedulingLoop:
-    def __init__(self, context: Context, *, writes: Tasks, judging: Tasks, paused: Callable[[], bool]) -> None:
+    """Takes pods from the engine's queue, has the engine decide, and hands each result to a background task.
+
+    A pod with a node goes to the binder. A pod without one gets its PodScheduled condition, and its victims go to the
+    evictor. The loop waits for none of these, unless too many writes are in flight. It lasts while this replica leads.
+    """
+
+    def __init__(self, context: Context, *, writes: Tasks, scheduling: Tasks, paused: Callable[[], bool]) -> None:
         self._context = context
         self._engine = context.engine
-        self._judging = judging
+        self._scheduling = scheduling
         self._paused = paused
-        self._load = InFlightLimiter(WRITES_UNDER_WAY)
-        self._advisers = ExtenderRunner(context)
-        self._lanes: dict[tuple[Extender, ...], _Lane] = {}
+        self._limiter = InFlightLimiter(MAX_WRITES_IN_FLIGHT)
+        self._extenders = ExtenderRunner(context)
+        self._extender_queues: dict[tuple[Extender, ...], _ExtenderQueue] = {}
         self._arrivals = itertools.count()
         self.conditions = Conditions(context)
         self.gang_status = GangStatus(context)
-        self.binder = Binder(context, writes, self._load, self.conditions)
-        self._evictor = Evictor(context, writes, self._load, self.binder)
+        self.binder = Binder(context, writes, self._limiter, self.conditions)
+        self._evictor = Evictor(context, writes, self._limiter, self.binder)
 
-    def pod_seen(self, pod: Pod) -> None:
-        self.conditions.pod_seen(pod)
-        self.binder.pod_seen(pod)
-        if self._engine.cache.gangs.by_number:
-            self.gang_status.pod_seen(pod)
+    async def run(self) -> None:
+        woken = asyncio.Event()
+        self._engine.on_wake = woken.set
+        while True:
+            await self._wait_until_allowed()
+            if self._schedule_batch():
+                await asyncio.sleep(0)
+                continue
+            woken.clear()
+            seconds = self._engine.seconds_until_due()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if seconds is None else max(seconds, 0.001)):
+                    await woken.wait()
 
-    async def _may_judge(self) -> None:
-        await self._load.room.wait()
+    async def _wait_until_allowed(self) -> None:
+        await self._limiter.has_room.wait()
         while self._paused():
             await asyncio.sleep(_PAUSED_POLL_SECONDS)
 
-    async def cycle(self) -> None:
-        changed = self._context.informers.changed
-        while True:
-            await self._may_judge()
-            changed.clear()
-            if self._turn():
-                await asyncio.sleep(0)
-                continue
-            due = self._engine.queue.next_due()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if due is None else max(due - self._engine.cache.clock(), 0.001)):
-                    await changed.wait()
-
-    def _turn(self) -> bool:
-        """Judges pods for a few milliseconds. False if it ran out of them."""
-        ends = time.monotonic() + _TURN_SECONDS
+    def _schedule_batch(self) -> bool:
+        """Schedules pods for a few milliseconds, without letting the cache change. Returns False if none is left."""
+        ends = time.monotonic() + _BATCH_SECONDS
         while (began := time.monotonic()) < ends:
             if not (unit := self._engine.next_unit()):
                 return False
-            if extenders := self._advisers.needed_by(unit):
-                self._lane(extenders).put_nowait((-unit[0].priority, next(self._arrivals), unit))
+            if extenders := self._extenders.needed_by(unit):
+                self._queue_for(extenders).put_nowait((-unit[0].priority, next(self._arrivals), unit))
             else:
-                self._act(unit, self._engine.schedule(unit), began)
+                self._carry_out(unit, self._engine.schedule(unit), began)
         return True
 
-    def _lane(self, extenders: tuple[Extender, ...]) -> _Lane:
-        if extenders not in self._lanes:
-            self._lanes[extenders] = _Lane()
-            self._judging.start(self._judge_with_advice(self._lanes[extenders]))
-        return self._lanes[extenders]
-
-    async def _judge_with_advice(self, lane: _Lane) -> None:
-        while True:
-            _, _, unit = await lane.get()
-            await self._may_judge()
-            began = time.monotonic()
-            self._act(*await self._advisers.schedule(unit), began)
-            self._context.informers.changed.set()
-            await asyncio.sleep(0)  # A pod that fits nowhere is judged without ever waiting.
-
-    def _act(self, unit: Sequence[Pod], verdicts: Sequence[ScheduleResult], began: float) -> None:
-        self._engine.commit(unit, verdicts)
+    def _carry_out(self, unit: Sequence[Pod], results: Sequence[ScheduleResult], began: float) -> None:
+        self._engine.commit(unit, results)
         unplaced: list[Unplaced] = []
-        for verdict in verdicts:
-            if isinstance(verdict, Placement):
-                self.binder.start(verdict, began)
+        for result in results:
+            if isinstance(result, Placement):
+                self.binder.start(result, began)
                 continue
-            unplaced.append(verdict)
-            result = "error" if verdict.error else "unschedulable"
-            self._context.metrics.attempt(result, verdict.pod.scheduler_name, time.monotonic() - began)
-            if not verdict.stale:
-                self.conditions.report(verdict.pod, verdict.message, error=verdict.error)
-        if any(verdict.victims for verdict in unplaced):
+            unplaced.append(result)
+            label = "error" if result.error else "unschedulable"
+            self._context.metrics.attempt(label, result.pod.scheduler_name, time.monotonic() - began)
+            if not result.stale:
+                self.conditions.report(result.pod, result.message, error=result.error)
+        if any(result.victims for result in unplaced):
             self._evictor.start(unplaced)
+
+    def _queue_for(self, extenders: tuple[Extender, ...]) -> _ExtenderQueue:
+        """Units that need the same extenders go one at a time, as extenders expect, and hold up no other pod."""
+        if extenders not in self._extender_queues:
+            self._extender_queues[extenders] = _ExtenderQueue()
+            self._scheduling.start(self._schedule_with_extenders(self._extender_queues[extenders]))
+        return self._extender_queues[extenders]
+
+    async def _schedule_with_extenders(self, queue: _ExtenderQueue) -> None:
+        while True:
+            _, _, unit = await queue.get()
+            await self._wait_until_allowed()
+            began = time.monotonic()
+            self._carry_out(*await self._extenders.schedule(unit), began)
+            await asyncio.sleep(0)  # Nothing above yields for a pod that fits nowhere.
+
+    def pod_seen(self, pod: Pod) -> None:
+        """Called after the watch has shown a pod, or its deletion, to the engine."""
+        self.conditions.pod_seen(pod)
+        self.binder.pod_seen(pod)
+        if self._engine.cluster.all(PodGroup):
+            self.gang_status.pod_seen(pod)
+
+
+async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bool]) -> bool:
+    """Runs the loop until `stop` is set or it is cancelled. Returns whether every write that it began has ended."""
+    context.engine.start_over()
+    async with background() as reporting, background() as writes, background() as scheduling:
+        loop = SchedulingLoop(context, writes=writes, scheduling=scheduling, paused=paused)
+        context.informers.on_pod = loop.pod_seen
+        try:
+            reporting.start(loop.conditions.run())
+            reporting.start(loop.binder.find_lost_bindings())
+            if any(profile.gangs for profile in context.engine.profiles.values()):
+                reporting.start(loop.gang_status.run())
+            scheduling.start(loop.run())
+            await stop.wait()
+            scheduling.cancel()
+            # This lets the last batch's binds send their requests, unless something makes them wait.
+            await asyncio.sleep(0)
+            loop.binder.cancel_all()
+            finished = await writes.finish(context.write_timeout + 1)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(loop.conditions.written(), _LAST_CONDITIONS_SECONDS)
+        finally:
+            context.informers.on_pod = lambda pod: None
+    return finished

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
 
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
@@ -16,19 +15,12 @@ from scheduler.model.resource import Resource
 
 log = structlog.get_logger()
 
-M = TypeVar("M", Counter, Gauge, Histogram)
-
-_COMPLAINT_SECONDS = 60.0
+_LOG_INTERVAL_SECONDS = 60.0
 _QUEUES = (State.ACTIVE, State.BACKOFF, State.UNSCHEDULABLE, State.GATED)
 
 
 def _doubling(start: float, count: int) -> list[float]:
     return [start * 2**step for step in range(count)]
-
-
-def _children(metric: M) -> Callable[..., M]:
-    """Looks a labelled child up once, since `labels` takes a lock and validates on every call."""
-    return cache(metric.labels)
 
 
 class Metrics(Observer):
@@ -38,121 +30,111 @@ class Metrics(Observer):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self._complained: dict[tuple[str, str, str], float] = {}
+        self._quiet_until: dict[tuple[str, str, str], float] = {}
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(name, text, labels, registry=registry)
+        # Labelled children are cached, since `labels` takes a lock and validates on every call.
+        def counters(name: str, text: str, *labels: str) -> Callable[..., Counter]:
+            return cache(Counter(name, text, labels, registry=registry).labels)
+
+        def histograms(name: str, text: str, buckets: list[float], *labels: str) -> Callable[..., Histogram]:
+            return cache(Histogram(name, text, labels, registry=registry, buckets=buckets).labels)
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(name, text, labels, registry=registry)
 
-        def histogram(name: str, text: str, buckets: list[float], *labels: str) -> Histogram:
-            return Histogram(name, text, labels, registry=registry, buckets=buckets)
+        def histogram(name: str, text: str, buckets: list[float]) -> Histogram:
+            return Histogram(name, text, registry=registry, buckets=buckets)
 
-        self._attempts = _children(
-            counter("scheduler_schedule_attempts_total", "Attempts to schedule a pod.", "result", "profile")
+        self._attempts = counters(
+            "scheduler_schedule_attempts_total", "Attempts to schedule a pod.", "result", "profile"
         )
-        self._attempt_seconds = _children(
-            histogram(
-                "scheduler_scheduling_attempt_duration_seconds",
-                "How long an attempt took, binding included.",
-                _doubling(0.001, 15),
-                "result",
-                "profile",
-            )
+        self._attempt_seconds = histograms(
+            "scheduler_scheduling_attempt_duration_seconds",
+            "How long an attempt took, binding included.",
+            _doubling(0.001, 15),
+            "result",
+            "profile",
         )
-        self._point_seconds = _children(
-            histogram(
-                "scheduler_framework_extension_point_duration_seconds",
-                "How long all plugins of one extension point took.",
-                _doubling(0.0001, 12),
-                "extension_point",
-                "status",
-                "profile",
-            )
+        self._point_seconds = histograms(
+            "scheduler_framework_extension_point_duration_seconds",
+            "How long all plugins of one extension point took.",
+            _doubling(0.0001, 12),
+            "extension_point",
+            "status",
+            "profile",
         )
         self._pod_attempts = histogram(
             "scheduler_pod_scheduling_attempts", "Attempts that a pod needed.", _doubling(1, 5)
         )
-        self._pod_seconds = _children(
-            histogram(
-                "scheduler_pod_scheduling_sli_duration_seconds",
-                "From a pod's entering the queue, past its gates, to its binding.",
-                _doubling(0.01, 20),
-                "attempts",
-            )
+        self._pod_seconds = histograms(
+            "scheduler_pod_scheduling_sli_duration_seconds",
+            "From a pod's entering the queue, past its gates, to its binding.",
+            _doubling(0.01, 20),
+            "attempts",
         )
-        self._incoming = _children(
-            counter("scheduler_queue_incoming_pods_total", "Pods that entered a queue, by cause.", "queue", "event")
+        self._incoming = counters(
+            "scheduler_queue_incoming_pods_total", "Pods that entered a queue, by cause.", "queue", "event"
         )
         self._pending = gauge("scheduler_pending_pods", "Pods in each queue.", "queue")
-        self._preemptions = counter("scheduler_preemption_attempts_total", "Searches for victims.")
+        self._preemptions = Counter("scheduler_preemption_attempts_total", "Searches for victims.", registry=registry)
         self.victims = histogram("scheduler_preemption_victims", "Victims chosen by one preemption.", _doubling(1, 7))
         self.leader = gauge("leader_election_master_status", "1 on the leader and 0 on a standby.", "name")
 
         self._oldest = gauge("berth_oldest_pending_pod_age_seconds", "The longest wait of a pod that is not gated.")
         self._assumed = gauge("berth_assumed_pods", "Pods that have a node and are not yet seen bound.")
-        self._search_seconds = _children(
-            histogram(
-                "berth_preemption_search_duration_seconds", "One search for victims.", _doubling(0.0001, 15), "plugin"
-            )
+        self._search_seconds = histograms(
+            "berth_preemption_search_duration_seconds", "One search for victims.", _doubling(0.0001, 15), "plugin"
         )
-        self._exhausted = _children(
-            counter("berth_preemption_budget_exhausted_total", "Searches that stopped at maxTrials.", "plugin")
+        self._exhausted = counters(
+            "berth_preemption_budget_exhausted_total", "Searches that stopped at maxTrials.", "plugin"
         )
-        self.evictions = _children(
-            counter("berth_evictions_total", "Victims, by what became of them.", "plugin", "result")
+        self.evictions = counters("berth_evictions_total", "Victims, by what became of them.", "plugin", "result")
+        self.unknown_bindings = Counter(
+            "berth_binding_unknown_outcomes_total", "Bindings that got no definite answer.", registry=registry
         )
-        self.unknown_bindings = counter("berth_binding_unknown_outcomes_total", "Bindings that got no definite answer.")
-        self.kubelet_rejections = _children(
-            counter("berth_kubelet_rejections_total", "Berth's pods that a kubelet refused to run.", "reason")
+        self.kubelet_rejections = counters(
+            "berth_kubelet_rejections_total", "Berth's pods that a kubelet refused to run.", "reason"
         )
         self.partial_gangs = gauge("berth_partial_gangs", "Gangs that are partly placed after their time-out.")
-        self._plugin_errors = _children(
-            counter("berth_plugin_errors_total", "Calls that raised or returned nonsense.", "plugin", "extension_point")
+        self._plugin_errors = counters(
+            "berth_plugin_errors_total", "Calls that raised or returned nonsense.", "plugin", "extension_point"
         )
-        self._plugin_stalls = _children(
-            counter("berth_plugin_slow_calls_total", "Calls that blocked for over 0.1 s.", "plugin", "extension_point")
+        self._plugin_stalls = counters(
+            "berth_plugin_slow_calls_total", "Calls that blocked for over 0.1 s.", "plugin", "extension_point"
         )
-        self.extender_errors = _children(counter("berth_extender_errors_total", "Failed calls.", "extender", "verb"))
-        self._requests = _children(counter("berth_api_requests_total", "API requests.", "verb", "resource", "code"))
-        self._request_seconds = _children(
-            histogram("berth_api_request_duration_seconds", "API requests.", _doubling(0.001, 15), "verb", "resource")
+        self.extender_errors = counters("berth_extender_errors_total", "Failed calls.", "extender", "verb")
+        self._requests = counters("berth_api_requests_total", "API requests.", "verb", "resource", "code")
+        self._request_seconds = histograms(
+            "berth_api_request_duration_seconds", "API requests.", _doubling(0.001, 15), "verb", "resource"
         )
-        self._lists = _children(
-            histogram("berth_informer_list_duration_seconds", "Full lists.", _doubling(0.01, 14), "resource")
-        )
-        self._watches = _children(counter("berth_informer_watch_restarts_total", "Watches that ended.", "resource"))
-        self._changes = _children(counter("berth_informer_events_total", "Changes seen by watch.", "resource", "type"))
-        self._undecodable = _children(
-            counter("berth_informer_undecodable_objects_total", "Objects that could not be read.", "resource")
+        self._lists = histograms("berth_informer_list_duration_seconds", "Full lists.", _doubling(0.01, 14), "resource")
+        self._watches = counters("berth_informer_watch_restarts_total", "Watches that ended.", "resource")
+        self._changes = counters("berth_informer_events_total", "Changes seen by watch.", "resource", "type")
+        self._undecodable = counters(
+            "berth_informer_undecodable_objects_total", "Objects that could not be read.", "resource"
         )
         self._event_backlog = gauge("berth_event_backlog", "Events waiting to be written.")
-        self._events_dropped = counter("berth_events_dropped_total", "Events that were given up.")
+        self._events_dropped = Counter("berth_events_dropped_total", "Events that were given up.", registry=registry)
         self._dropped_seen = 0
         self.loop_delay = histogram("berth_event_loop_delay_seconds", "How late a timer ran.", _doubling(0.001, 15))
 
     def start_at_zero(self, engine: Engine) -> None:
         """A counter that first appears at 1 hides that step from `rate`."""
-        for name, cycle in engine.cycles.items():
+        for name, profile in engine.profiles.items():
             for result in ("scheduled", "unschedulable", "error"):
                 self._attempts(result, name)
-            for plugin in cycle.profile.post_filters:
+            for plugin in profile.post_filters:
                 self._exhausted(plugin.name)
                 for result in ("evicted", "refused", "failed"):
                     self.evictions(plugin.name, result)
 
     def sample(self, engine: Engine, recorder: EventRecorder) -> None:
         """Reads the gauges. Call it before each scrape."""
+        backlog = engine.backlog()
         for queue in _QUEUES:
-            self._pending.labels(queue).set(engine.queue.sizes[queue])
-        now = engine.cache.clock()
-        entries = engine.queue.entries.values()
-        since = (
-            e.first_active if e.pod.unscheduled is None else e.pod.created for e in entries if e.state != State.GATED
-        )
-        self._oldest.set(max(0.0, now - min(filter(None, since), default=now)))
-        self._assumed.set(len(engine.cache.assumed))
+            self._pending.labels(queue).set(backlog.pods[queue])
+        self._oldest.set(backlog.longest_wait)
+        self._assumed.set(backlog.assumed)
         self._event_backlog.set(recorder.backlog)
         self._events_dropped.inc(recorder.dropped - self._dropped_seen)
         self._dropped_seen = recorder.dropped
@@ -180,19 +162,19 @@ class Metrics(Observer):
 
     def plugin_failed(self, error: PluginError) -> None:
         self._plugin_errors(error.plugin, error.point).inc()
-        if self._may_complain("failed", error.plugin, error.point):
+        if self._may_log("failed", error.plugin, error.point):
             log.error("a plugin failed", plugin=error.plugin, point=error.point, exc_info=error.__cause__)
 
     def plugin_slow(self, plugin: str, point: str, seconds: float) -> None:
         self._plugin_stalls(plugin, point).inc()
-        if self._may_complain("slow", plugin, point):
+        if self._may_log("slow", plugin, point):
             log.warning("a slow plugin held up scheduling", plugin=plugin, point=point, seconds=round(seconds, 3))
 
-    def _may_complain(self, fault: str, plugin: str, point: str) -> bool:
+    def _may_log(self, fault: str, plugin: str, point: str) -> bool:
         now = time.monotonic()
-        if now < self._complained.get((fault, plugin, point), now):
+        if now < self._quiet_until.get((fault, plugin, point), now):
             return False
-        self._complained[fault, plugin, point] = now + _COMPLAINT_SECONDS
+        self._quiet_until[fault, plugin, point] = now + _LOG_INTERVAL_SECONDS
         return True
 
     def request(self, verb: str, resource: str, code: str, seconds: float) -> None:

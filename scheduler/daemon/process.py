@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 import structlog
+import uvloop.loop
 
 from scheduler.config import Config
 from scheduler.config.settings import Settings
@@ -96,7 +97,7 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
         except CannotListen as error:
             log.error(str(error))
             return 1
-        log.info("starting", profiles=list(engine.cycles), listen=str(address))
+        log.info("starting", profiles=list(engine.profiles), listen=str(address))
         try:
             await daemon.run()
         except Exception:
@@ -108,8 +109,8 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
 
 def _report_loop_error(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
     error = details.get("exception")
-    # uvloop calls it fatal when TLS data arrives just as a cancelled request closes its connection.
-    if details["message"] == "Fatal error on SSL protocol" and "the handler is closed" in str(error):
+    # uvloop's TLS layer raises this when data arrives just as a cancelled request closes its connection.
+    if isinstance(error, RuntimeError) and isinstance(details.get("protocol"), uvloop.loop.SSLProtocol):  # type: ignore[attr-defined]
         log.debug("a connection closed while it was being read", error=str(error))
     else:
         loop.default_exception_handler(details)
@@ -131,7 +132,7 @@ class _Daemon:
             client=context.client,
             recorder=context.recorder,
             registry=context.metrics.registry,
-            reporter=next(iter(context.engine.cycles)),
+            reporter=next(iter(context.engine.profiles)),
             restore_signals=self._catch_signals,
         )
 
@@ -164,11 +165,11 @@ class _Daemon:
             await self._leadership.try_at_once()
             for work in (context.informers, self._permissions, self._refresher, context.recorder):
                 tasks.start(work.run())
-            for name in context.engine.cycles:
+            for name in context.engine.profiles:
                 tasks.start(KubeletRejections(self._reader, name, context.metrics, leading=self._leadership.held).run())
             tasks.start(watch_the_loop(context.metrics))
             tasks.start(self._check_version())
-            leading = tasks.start(self._leadership.run(warm=self._warm, term=self._term))
+            leading = tasks.start(self._leadership.run(wait_for_cache=self._wait_for_cache, lead=self._lead))
             await self._stop.wait()
             log.info("stopping")
             if self._scheduling:
@@ -177,17 +178,19 @@ class _Daemon:
                 leading.cancel()
                 await self._leadership.resign()
 
-    async def _warm(self) -> None:
+    async def _wait_for_cache(self) -> None:
         await self._context.informers.synced()
         await self._permissions.tried.wait()
         await self._refresher.primed()
 
-    async def _term(self, behind: bool) -> bool:
+    async def _lead(self, behind: bool) -> bool:
         context = self._context
-        await self._warm()
+        await self._wait_for_cache()
         if behind:
             await context.informers.catch_up()
-        log.info("scheduling", nodes=context.engine.cluster.node_count, pending=len(context.engine.queue.entries))
+        log.info(
+            "scheduling", nodes=context.engine.cluster.node_count, pending=sum(context.engine.backlog().pods.values())
+        )
         self._scheduling = True
         try:
             async with background() as tasks:

@@ -1,4 +1,4 @@
-"""Ownership of background work, and the back-pressure that keeps the cycle from running ahead of it."""
+"""Groups of background tasks, and the limit on how many of them write at once."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -45,21 +45,26 @@ class Tasks:
 
 
 class InFlightLimiter:
-    """Counts the writes under way: enter it around each. The cycle waits for `room`."""
+    """Limits how many binds and evictions run at once. The scheduling loop pauses until `has_room` is set."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._count = 0
-        self.room = asyncio.Event()
-        self.room.set()
+        self._slots = asyncio.Semaphore(limit)
+        self._demand = 0
+        """How many tasks hold a slot or wait for one."""
+        self.has_room = asyncio.Event()
+        self.has_room.set()
 
-    def __enter__(self) -> None:
-        self._count += 1
-        if self._count >= self._limit:
-            self.room.clear()
-
-    def __exit__(self, *exception: object) -> None:
-        self._count -= 1
-        # Reopening late lets the cycle judge several pods in a row, while its data is in the CPU cache.
-        if self._count <= self._limit * 3 // 4:
-            self.room.set()
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        self._demand += 1
+        if self._demand >= self._limit:
+            self.has_room.clear()
+        try:
+            async with self._slots:
+                yield
+        finally:
+            self._demand -= 1
+            # Resuming late lets the loop schedule several pods in a row, while its data is in the CPU cache.
+            if self._demand <= self._limit * 3 // 4:
+                self.has_room.set()

@@ -8,7 +8,6 @@ from random import Random
 from typing import NamedTuple
 
 from scheduler.cache.cache import Cache, Clock
-from scheduler.cache.trial import Trial
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.filtering import check_mask
 from scheduler.engine.gangs.pending import PendingGangs
@@ -296,10 +295,8 @@ class Engine:
         if assumed is None or pod.uid not in self._to_recheck:
             return assumed is not None
         self._to_recheck.remove(pod.uid)
-        with suppress(PluginError), Trial(self.cache) as trial:
-            trial.remove(assumed)
-            node = self.cluster.named([assumed.node_name])
-            return bool(self.cycle_of(pod).filters.run(self.cache.pods[pod.uid], node).passing.any())
+        with suppress(PluginError):
+            return self.cycle_of(pod).filters.fits(self.cache.pods[pod.uid], assumed.node_name, without=[assumed])
         return False
 
     def bind_failed(self, pod: Pod, *, error: bool = True) -> None:

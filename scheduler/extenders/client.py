@@ -1,4 +1,4 @@
-"""Owns the four verbs of the extender protocol: what is sent, and what a reply means."""
+"""The four verbs of the extender protocol: what is sent, and what a reply means."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -15,15 +15,6 @@ T = TypeVar("T")
 
 _SCORE_SCALE = 10  # Extenders score out of 10, plugins out of 100.
 _NO_REASON = "node(s) were rejected by an extender"
-
-
-@dataclass(frozen=True, slots=True)
-class FilterResult:
-    passed: set[str]
-    failed: dict[str, str]
-    """A reason for each of the other nodes."""
-    unresolvable: frozenset[str] = frozenset()
-    """The failed nodes on which no eviction would help."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +56,8 @@ class Extender:
         """Whether a pod that requests or limits these resources is this extender's business."""
         return not self._managed or not self._managed.isdisjoint(resource_names)
 
-    async def filter(self, pod_json: bytes, nodes: Mapping[str, bytes | None]) -> FilterResult:
+    async def filter(self, pod_json: bytes, nodes: Mapping[str, bytes | None]) -> dict[str, str]:
+        """The nodes that the extender rejects, each with a reason."""
         verb = self._config.filter_verb
         reply = await self._call(verb, self._offer(pod_json, nodes), replies.FilterReply)
         if reply.error:
@@ -76,8 +68,7 @@ class Extender:
             passed = {node.metadata.name for node in reply.nodes.items}
         reasons = reply.failednodes | reply.failedandunresolvablenodes
         self._require_offered(verb, passed, nodes)
-        failed = {name: reasons.get(name) or _NO_REASON for name in nodes if name not in passed}
-        return FilterResult(passed, failed, frozenset(reply.failedandunresolvablenodes.keys() & failed.keys()))
+        return {name: reasons.get(name) or _NO_REASON for name in nodes if name not in passed}
 
     async def prioritize(self, pod_json: bytes, nodes: Mapping[str, bytes | None]) -> dict[str, int]:
         """What to add to the nodes' total scores. One that is left out gets nothing, and unknown ones are ignored."""

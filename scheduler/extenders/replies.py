@@ -1,4 +1,4 @@
-"""Owns the shapes of extenders' replies, read as Go reads them: keys in any case, and null as absent."""
+"""The shapes of extenders' replies, read as Go reads them: keys in any case, and null as absent."""
 
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 

@@ -1,12 +1,15 @@
-"""Owns one JSON exchange with an extender, and every way in which that can fail."""
+"""Exchanges JSON with an extender over HTTP or TLS, and reports every failure as an ExtenderError."""
 
+import ssl
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import aiohttp
 import msgspec
 
-from scheduler.config import ExtenderConfig
-from scheduler.extenders.tls import ssl_context
+from scheduler.config import ExtenderConfig, InputError, Place, Problem
+from scheduler.config.kube_scheduler import TlsConfig
 
 # A reply may hand every node back, so the limit grows with the request.
 REPLY_ALLOWANCE = 16 << 20
@@ -29,7 +32,7 @@ class Transport:
         is_https = config.name.startswith("https:")
         self._server_name = (config.tls_config.server_name or None) if is_https else None
         # The caller bounds concurrency; a wait for a pooled connection would count against the time-out.
-        connector = aiohttp.TCPConnector(limit=0, ssl=ssl_context(config) if is_https else True)
+        connector = aiohttp.TCPConnector(limit=0, ssl=_ssl_context(config) if is_https else True)
         self._session = aiohttp.ClientSession(
             connector=connector,
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -77,3 +80,41 @@ class Transport:
                     cause = f"the reply is larger than {limit >> 20} MiB"
                     raise ExtenderError(self._config.name, verb, cause, outcome_unknown=True)
             return reply
+
+
+def _ssl_context(config: ExtenderConfig) -> ssl.SSLContext:
+    tls = config.tls_config
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    part = "the CA"
+    try:
+        if config.skips_verification:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif tls.ca_data or tls.ca_file:
+            context.load_verify_locations(cadata=_pem(tls.ca_data, tls.ca_file).decode("ascii", "ignore"))
+        else:
+            context.load_default_certs()
+        if tls.cert_data or tls.cert_file:
+            part = "the client certificate and its key"
+            _load_identity(context, tls)
+    except (OSError, ValueError) as error:
+        place = Place(f"extender {config.name}", path=("tlsConfig",))
+        raise InputError(Problem(place, f"{part} cannot be loaded: {error}")) from None
+    return context
+
+
+def _load_identity(context: ssl.SSLContext, tls: TlsConfig) -> None:
+    # With no password given, OpenSSL would ask on the terminal for an encrypted key's.
+    if not (tls.cert_data or tls.key_data):
+        context.load_cert_chain(tls.cert_file, tls.key_file, password="")
+        return
+    # The ssl module takes keys only from files.
+    with tempfile.NamedTemporaryFile() as both:
+        both.write(_pem(tls.cert_data, tls.cert_file) + b"\n" + _pem(tls.key_data, tls.key_file))
+        both.flush()
+        context.load_cert_chain(both.name, password="")
+
+
+def _pem(data: bytes, file: str) -> bytes:
+    """Data given inline wins over a file, as in client-go."""
+    return data or Path(file).read_bytes()

@@ -5,7 +5,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from scheduler.framework import BindError, NodeFilter, PreBindPlugin, RefreshPlugin
+import aiohttp
+
+from scheduler.framework import BindError, BindPlugin, NodeFilter, PreBindPlugin, RefreshPlugin
 from scheduler.model.resource import Resource
 
 CONFIG_MAPS = Resource("ConfigMap", "v1", "configmaps")
@@ -40,6 +42,13 @@ class Approval(PreBindPlugin):
             await binding.api.wait_until(
                 lambda: "approved" in binding.cluster.find_node(binding.node_name).labels, timeout=600
             )
+
+
+class HttpBinder(BindPlugin):
+    async def bind(self, binding):
+        body = {"PodName": binding.pod.name, "Node": binding.node_name}
+        async with aiohttp.request("POST", binding.pod.annotations["bind-at"], json=body):
+            pass
 
 
 class OpenNodes(NodeFilter, RefreshPlugin):

@@ -6,10 +6,12 @@ from collections import defaultdict
 import pytest
 from aiohttp import web
 
+from scheduler.daemon.loop import MAX_WRITES_IN_FLIGHT
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
 from tests.support.daemon import (
     GANG_LABEL,
+    SAMPLE_PLUGINS,
     bound,
     metric,
     nominated,
@@ -27,7 +29,7 @@ VERBS = {"filterVerb": "filter", "prioritizeVerb": "prioritize", "weight": 50, "
 ALL_VERBS = VERBS | {"preemptVerb": "preempt", "bindVerb": "bind"}
 
 
-class Adviser:
+class SampleExtender:
     """An extender that goes by nodes' names. It also mentions a node that nobody asked about."""
 
     def __init__(self, admin):
@@ -65,6 +67,7 @@ class Adviser:
     async def bind(self, body):
         if body["PodName"] == "refused":
             return {"Error": "out of licences"}
+        await self.answering.wait()
         await self._admin.bind(m.pod(body["PodName"]), body["Node"])
         return {}
 
@@ -96,23 +99,23 @@ def essence(prefix, verb, body):
 
 
 @pytest.fixture
-async def adviser(admin):
-    adviser = Adviser(admin)
-    runner = web.ServerRunner(web.Server(adviser.handle), shutdown_timeout=0.1)
+async def extender(admin):
+    extender = SampleExtender(admin)
+    runner = web.ServerRunner(web.Server(extender.handle), shutdown_timeout=0.1)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    adviser.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    yield adviser
+    extender.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    yield extender
     await runner.cleanup()
 
 
-async def test_an_extender_sees_what_kube_scheduler_would_send(plane, admin, berth, adviser, priorities, started):
+async def test_an_extender_sees_what_kube_scheduler_would_send(plane, admin, berth, extender, priorities, started):
     nodes = ("liked", "plain", "vetoed")
     await admin.create_all([*(m.node(name, cpu=2) for name in nodes), m.node("cordoned", unschedulable=True)])
     extenders = [
-        {"urlPrefix": f"{adviser.url}/whole", **ALL_VERBS},
-        {"urlPrefix": f"{adviser.url}/broken", "filterVerb": "filter", "ignorable": True},
-        {"urlPrefix": f"{adviser.url}/names", **VERBS, "preemptVerb": "preempt", "nodeCacheCapable": True},
+        {"urlPrefix": f"{extender.url}/whole", **ALL_VERBS},
+        {"urlPrefix": f"{extender.url}/broken", "filterVerb": "filter", "ignorable": True},
+        {"urlPrefix": f"{extender.url}/names", **VERBS, "preemptVerb": "preempt", "nodeCacheCapable": True},
     ]
     started(plane.start_kube_scheduler({"extenders": extenders}))
     daemon = await berth(config={"extenders": extenders})
@@ -130,9 +133,9 @@ async def test_an_extender_sees_what_kube_scheduler_would_send(plane, admin, ber
         await nominated(admin, pod, "liked")
         await until(victim_is_leaving)
         await admin.delete_all([pod, *low])
-        preempting = [each for each in adviser.requests[f"{scheduler}-b"] if each[1] == "preempt"][:2]
+        preempting = [each for each in extender.requests[f"{scheduler}-b"] if each[1] == "preempt"][:2]
         seen[scheduler] = sorted(
-            (essence(*each) for each in adviser.requests[f"{scheduler}-a"] + preempting), key=lambda e: e[:2]
+            (essence(*each) for each in extender.requests[f"{scheduler}-a"] + preempting), key=lambda e: e[:2]
         )
 
     assert seen["berth"] == seen["default-scheduler"]
@@ -144,8 +147,8 @@ async def test_an_extender_sees_what_kube_scheduler_would_send(plane, admin, ber
     assert (await pending(admin, await admin.create(m.pod("refused")), "out of licences"))["reason"] == "SchedulerError"
 
 
-async def test_an_extender_vets_victims_across_nodes_and_its_failure_evicts_nobody(
-    admin, berth, adviser, audit, priorities
+async def test_an_extender_approves_victims_across_nodes_and_its_failure_evicts_nobody(
+    admin, berth, extender, audit, priorities
 ):
     x = {"app": "x"}
     for zone in ("liked", "plain"):
@@ -153,8 +156,8 @@ async def test_an_extender_vets_victims_across_nodes_and_its_failure_evicts_nobo
         await admin.create_all(m.pod(f"x-{zone}-{i}", labels=x, node=f"{zone}-{i}") for i in range(2))
     await admin.create(m.pod("x-extra", labels=x, node="liked-0"))
     extenders = [
-        {"urlPrefix": f"{adviser.url}/names", "preemptVerb": "preempt", "nodeCacheCapable": True},
-        {"urlPrefix": f"{adviser.url}/broken", "preemptVerb": "preempt", "managedResources": [{"name": FPGA}]},
+        {"urlPrefix": f"{extender.url}/names", "preemptVerb": "preempt", "nodeCacheCapable": True},
+        {"urlPrefix": f"{extender.url}/broken", "preemptVerb": "preempt", "managedResources": [{"name": FPGA}]},
     ]
     await berth(config={"extenders": extenders, "profiles": [profile("CrossNodePreemption")]})
     alone = {"affinity": required("podAntiAffinity", x, m.ZONE), "priority_class": "high"}
@@ -173,18 +176,18 @@ async def test_an_extender_vets_victims_across_nodes_and_its_failure_evicts_nobo
 
 
 async def test_a_slow_extender_delays_only_its_pods_whose_nodes_are_then_filtered_again(
-    admin, berth, adviser, audit, priorities
+    admin, berth, extender, audit, priorities
 ):
     await admin.create_all(
         [pod_group_definition(), *(m.node(n, cpu=1, resources={FPGA: 9}) for n in ("liked", "plain"))]
     )
     await admin.create(pod_group("pair", 2))
-    extenders = [{"urlPrefix": f"{adviser.url}/whole", **VERBS, "managedResources": [{"name": FPGA}]}]
+    extenders = [{"urlPrefix": f"{extender.url}/whole", **VERBS, "managedResources": [{"name": FPGA}]}]
     daemon = await berth(config={"extenders": extenders, "profiles": [profile("Coscheduling")]})
-    adviser.answering.clear()
+    extender.answering.clear()
     fpga = {"requests": {FPGA: 1}}
     first = await admin.create(m.pod("first", cpu=1, **fpga))
-    await until(lambda: adviser.filtered)
+    await until(lambda: extender.filtered)
 
     # Behind it wait an ordinary pod, a gang whose members come one by one, and last a pod that outranks them.
     await admin.create(m.pod("second", **fpga))
@@ -193,10 +196,35 @@ async def test_a_slow_extender_delays_only_its_pods_whose_nodes_are_then_filtere
         await bound(admin, await admin.create(m.pod(f"after-{name}")))
     await admin.create(m.pod("urgent", priority_class="high", **fpga))
     await bound(admin, await admin.create(m.pod("quick", cpu=1, nodeSelector={m.HOSTNAME: "liked"})))
-    assert list(adviser.requests) == ["first"]
-    adviser.answering.set()
+    assert list(extender.requests) == ["first"]
+    extender.answering.set()
 
     assert await bound(admin, first) == "plain"
     await audit.passes()
-    assert adviser.filtered[:3] == ["first", "urgent", "second"]
+    assert extender.filtered[:3] == ["first", "urgent", "second"]
     await reaches(daemon, "scheduler_schedule_attempts_total", 8, result="scheduled")
+
+
+@pytest.mark.parametrize("binder", ["extender", "plugin"])
+async def test_every_kind_of_bind_is_limited_even_when_many_pods_leave_pre_bind_at_once(admin, berth, extender, binder):
+    count = MAX_WRITES_IN_FLIGHT + 20
+    config = {"profiles": [profile("Approval")], "extenders": [{"urlPrefix": f"{extender.url}/b", "bindVerb": "bind"}]}
+    if binder == "plugin":
+        config = {"profiles": [profile("Approval", "HttpBinder")]}
+        config["profiles"][0]["plugins"]["multiPoint"]["disabled"] = [{"name": "DefaultBinder"}]
+    node = await admin.create(m.node("n1"))
+    daemon = await berth(config=config, args=SAMPLE_PLUGINS)
+    extender.answering.clear()
+    annotations = {"needs-approval": "", "bind-at": f"{extender.url}/b/bind"}
+    await admin.create_all(m.pod(f"p{i}", annotations=annotations) for i in range(count))
+    await reaches(daemon, "berth_assumed_pods", count)
+
+    await admin.patch(node, {"metadata": {"labels": {"approved": "yes"}}})
+    await reaches(
+        daemon, "scheduler_framework_extension_point_duration_seconds_count", count, extension_point="PreBind"
+    )
+    await until(lambda: len(extender.requests) >= MAX_WRITES_IN_FLIGHT)
+    await metric(daemon, "berth_assumed_pods")  # One more round trip, in which any further call would arrive.
+    assert len(extender.requests) == MAX_WRITES_IN_FLIGHT
+    extender.answering.set()
+    await reaches(daemon, "scheduler_schedule_attempts_total", count, result="scheduled")

@@ -1,7 +1,6 @@
 """Whatever goes wrong: no node overfull, no port or volume given twice, no pod stranded, no needless eviction."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -10,9 +9,8 @@ from scheduler.kube.client import ApiError
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
 from tests.support.accounts import account_token, grant
-from tests.support.daemon import bound, logged, metric, pending, profile, reaches, until
+from tests.support.daemon import SAMPLE_PLUGINS, bound, logged, metric, pending, profile, reaches, until
 
-PLUGINS = ["--plugin", str(Path(__file__).with_name("sample_plugins.py"))]
 EXEC_API = "client.authentication.k8s.io/v1"
 
 
@@ -253,7 +251,7 @@ async def test_plugins_that_raise_or_hang(admin, berth, audit, tmp_path):
     await admin.create(m.node("spare", cpu=3, taints=[m.taint("spare")]))
     for pod in pods:
         await admin.patch(pod, {"spec": {"tolerations": [{"key": "spare", "operator": "Exists"}]}})
-    daemon = await berth(config={"profiles": [profile("Faulty")]}, args=PLUGINS)
+    daemon = await berth(config={"profiles": [profile("Faulty")]}, args=SAMPLE_PLUGINS)
 
     for pod, text in zip(pods, said.values(), strict=True):
         found = await pending(admin, pod, text)

@@ -1,16 +1,12 @@
 """A user's plugins in the daemon. Those that raise are among the faults."""
 
-from pathlib import Path
-
 from scheduler.sandbox import manifests as m
-from tests.support.daemon import bound, pending, profile, reaches, until
-
-PLUGINS = ["--plugin", str(Path(__file__).with_name("sample_plugins.py"))]
+from tests.support.daemon import SAMPLE_PLUGINS, bound, pending, profile, reaches, until
 
 
 async def test_refreshed_data_wakes_a_pod_and_a_pre_bind_step_holds_only_its_own(admin, berth, audit):
     await admin.create_all([m.node("n1"), m.node("n2")])
-    daemon = await berth(config={"profiles": [profile("OpenNodes", "Approval")]}, args=PLUGINS)
+    daemon = await berth(config={"profiles": [profile("OpenNodes", "Approval")]}, args=SAMPLE_PLUGINS)
 
     # Its ConfigMap is missing, so each refresh fails, and yet is tried again.
     await reaches(daemon, "berth_plugin_errors_total", 2, plugin="OpenNodes", extension_point="Refresh")

@@ -141,26 +141,29 @@ async def test_it_stops_evicting_after_losing_the_room_to_another_scheduler(plan
     assert 2 <= evicted == len(await leaving(admin, 2)) <= 5
 
 
-async def test_a_pod_that_took_the_victims_name_is_not_deleted(admin, berth, proxy, audit):
+@pytest.mark.parametrize(("method", "path", "status"), [("DELETE", "/victim$", 409), ("PATCH", "/victim/status$", 422)])
+async def test_a_pod_that_took_the_victims_name_is_not_deleted(admin, berth, proxy, audit, method, path, status):
     await admin.create_all([m.node("n1", cpu=1), victim := m.pod("victim", cpu=1, node="n1")])
-    await berth(kubeconfig=proxy.kubeconfig)
-    deletion = proxy.on("DELETE").hold()
+    daemon = await berth(kubeconfig=proxy.kubeconfig)
+    write = proxy.on(method, path).hold()
     pod = await admin.create(urgent(cpu=1))
-    await until(lambda: deletion.hits)
+    await until(lambda: write.hits)
 
     await admin.delete(victim)
     namesake = await admin.create(m.pod("victim", node="n1"))
-    deletion.release()
+    write.release()
     await bound(admin, pod)
-    assert [request.status for request in proxy.seen("DELETE")] == [409]
+    assert [request.status for request in proxy.seen(method, path)] == [status]
     assert await admin.get(namesake) == namesake
+    assert await metric(daemon, "berth_evictions_total") == 0
     await audit.passes()
 
 
-async def test_evictions_stop_when_one_is_refused_or_no_longer_needed(admin, berth, proxy, audit):
+@pytest.mark.parametrize("status", [403, 422])
+async def test_evictions_stop_when_one_is_refused_or_no_longer_needed(admin, berth, proxy, audit, status):
     await admin.create_all([m.node("n1", cpu=3), *(m.pod(f"low-{i}", cpu=1, node="n1") for i in range(3))])
     await berth(kubeconfig=proxy.kubeconfig)
-    refusal = proxy.on("DELETE").answer(403, message="not this one")
+    refusal = proxy.on("DELETE").answer(status, message="not this one")
     pod = await admin.create(urgent(cpu=3))
 
     (event,) = await events(admin, pod, "FailedPreemption")

@@ -23,7 +23,7 @@ async def test_its_pods_and_nominations_count_and_are_left_alone(admin, berth, p
     await audit.passes()
 
 
-async def test_a_throttled_binding_gets_a_last_look_and_collisions_are_counted(admin, berth, proxy, audit):
+async def test_a_throttled_binding_is_checked_again_and_collisions_are_counted(admin, berth, proxy, audit):
     await admin.create(m.node("n1", cpu=1))
     await admin.create(m.pod("old", node="n1", status={"phase": "Failed", "reason": "OutOfcpu"}))
     daemon = await berth(kubeconfig=proxy.kubeconfig)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.daemon.loop import WRITES_UNDER_WAY
+from scheduler.daemon.loop import MAX_WRITES_IN_FLIGHT
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
 from tests.support.daemon import bound, events, metric, pending, profile, reaches, until
@@ -87,7 +87,7 @@ async def test_provisioning(admin, berth, audit):
     assert 'running PreBind plugin "VolumeBinding": binding volumes: provisioning failed for PVC "flaky"' in notes
 
     # More pods wait for a volume than may write at once, and none of them holds up a pod that needs none.
-    slow = [f"slow-{i}" for i in range(WRITES_UNDER_WAY + 20)]
+    slow = [f"slow-{i}" for i in range(MAX_WRITES_IN_FLIGHT + 20)]
     await admin.create_all(m.claim(name, storage_class="fast") for name in slow)
     await admin.create_all(m.pod(name, claims=[name]) for name in slow)
     await reaches(daemon, "berth_assumed_pods", len(slow))

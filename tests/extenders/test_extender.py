@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from scheduler.config import ExtenderConfig, InputError
-from scheduler.extenders import Extender, ExtenderError, FilterResult, Victims
+from scheduler.extenders import Extender, ExtenderError, Victims
 from scheduler.extenders.transport import REPLY_ALLOWANCE
 
 POD = {"metadata": {"name": "web"}}
@@ -68,7 +68,7 @@ async def test_filter_sends_whole_nodes_and_gives_every_failed_one_a_reason():
         result = await extender.filter(POD_JSON, NODES)
     items = [json.loads(node) for node in NODES.values()]
     assert seen == [("/api/filter", {"Pod": POD, "Nodes": {"metadata": {}, "items": items}, "NodeNames": None})]
-    assert result == FilterResult({"a"}, {"b": "no disk", "c": "node(s) were rejected by an extender"})
+    assert result == {"b": "no disk", "c": "node(s) were rejected by an extender"}
 
 
 async def test_a_cache_capable_filter_trades_names_in_keys_of_any_case():
@@ -76,12 +76,12 @@ async def test_a_cache_capable_filter_trades_names_in_keys_of_any_case():
     async with serving(reply, nodeCacheCapable=True) as (extender, seen):
         result = await extender.filter(POD_JSON, dict.fromkeys(NODES))
     assert seen[0][1] == {"Pod": POD, "Nodes": None, "NodeNames": ["a", "b", "c"]}
-    assert result == FilterResult({"a"}, {"b": "full", "c": "no GPU"}, frozenset("c"))
+    assert result == {"b": "full", "c": "no GPU"}
 
 
 async def test_an_empty_filter_reply_passes_no_node():
     async with serving({}) as (extender, _):
-        assert (await extender.filter(POD_JSON, NODES)).passed == set()
+        assert (await extender.filter(POD_JSON, NODES)).keys() == NODES.keys()
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ async def test_a_refused_connection_is_a_definite_failure():
 async def test_a_question_is_asked_again_after_a_dropped_connection():
     handlers = [answering(text='{"NodeNames": ["b"]}'), dropping]
     async with serving(lambda request: handlers.pop()(request), nodeCacheCapable=True) as (extender, _):
-        assert (await extender.filter(POD_JSON, NODES)).passed == {"b"}
+        assert (await extender.filter(POD_JSON, NODES)).keys() == {"a", "c"}
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ async def test_nonsense_replies_are_errors(verb, reply, cause):
 async def test_unknown_nodes_among_failures_and_scores_are_ignored():
     reply = {"NodeNames": ["a", "b"], "FailedNodes": {"y": "gone"}, "FailedAndUnresolvableNodes": {"c": "no", "z": "?"}}
     async with serving(reply, nodeCacheCapable=True) as (extender, _):
-        assert await extender.filter(POD_JSON, NODES) == FilterResult({"a", "b"}, {"c": "no"}, frozenset("c"))
+        assert await extender.filter(POD_JSON, NODES) == {"c": "no"}
     async with serving([{"Host": "z", "Score": 9}, {"Host": "a", "Score": 1}]) as (extender, _):
         assert await extender.prioritize(POD_JSON, NODES) == {"a": 30}
 

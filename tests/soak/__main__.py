@@ -105,12 +105,12 @@ class Soak:
         self.scenes[scene.__name__] += 1
         self.evictions += self._audit.evictions.pop(stage.name, 0)
 
-    async def disturb(self, faults, diary):
+    async def inject_faults(self, faults, fault_log):
         random = Random(self._seed)
         while True:
-            for fault in faults.deck():
+            for fault in faults.shuffled():
                 await asyncio.sleep(random.uniform(2, 8))
-                print(time.strftime("%H:%M:%S", time.gmtime()), fault.__name__, file=diary, flush=True)
+                print(time.strftime("%H:%M:%S", time.gmtime()), fault.__name__, file=fault_log, flush=True)
                 self.faults[fault.__name__] += 1
                 await fault()
 
@@ -140,7 +140,7 @@ class Soak:
             work = f"replica {number}: {log.count('] scheduling ')} terms, {log.count('] bound ')} bindings"
             sizes = [size for age, size in samples if age >= WARM_UP_SECONDS]
             if len(sizes) < 2 * SAMPLES_COMPARED:
-                print(f"{work}; memory not judged, since warm-up takes {WARM_UP_SECONDS // 60} minutes")
+                print(f"{work}; memory not checked, since warm-up takes {WARM_UP_SECONDS // 60} minutes")
                 continue
             warm, last = statistics.median(sizes[:SAMPLES_COMPARED]), statistics.median(sizes[-SAMPLES_COMPARED:])
             growth = last / warm - 1
@@ -169,10 +169,10 @@ async def soak(*, minutes, seed, directory):
             await replica.daemon.ready()
         run = Soak(admin, audit, replicas, seed)
         faults = Faults(plane, replicas, Random(seed), start_replica=start_replica)
-        diary = stack.enter_context((directory / "faults.log").open("w"))
+        fault_log = stack.enter_context((directory / "faults.log").open("w"))
         kubelet = Kubelet(client, termination_seconds=1)
         async with asyncio.TaskGroup() as tasks:
-            works = (audit.run(), kubelet.run(), run.measure(), run.disturb(faults, diary))
+            works = (audit.run(), kubelet.run(), run.measure(), run.inject_faults(faults, fault_log))
             background = [tasks.create_task(work) for work in works]
             await run.churn(minutes * 60)
             for task in background:

@@ -23,14 +23,14 @@ class Faults:
         self._random = random
         self._start_replica = start_replica
 
-    def deck(self):
+    def shuffled(self):
         """Every fault, the mild ones several times, shuffled."""
         mild = [self.lost_replies, self.lost_requests, self.throttling, self.server_errors, self.unauthorized]
         mild += [self.refused_bindings, self.cut_watches, self.expired_watches, self.delayed_watches]
-        grave = [self.silent_watch, self.failed_renewals, self.frozen_leader, self.killed_leader, self.server_restart]
-        deck = mild * 2 + grave
-        self._random.shuffle(deck)
-        return deck
+        severe = [self.silent_watch, self.failed_renewals, self.frozen_leader, self.killed_leader, self.server_restart]
+        faults = mild * 2 + severe
+        self._random.shuffle(faults)
+        return faults
 
     async def _for_a_while(self, effect, method=".*", path="", *, share=0.5):
         rules = [
@@ -109,17 +109,17 @@ class Faults:
     async def killed_leader(self):
         """A third replica is made the leader, and killed while it binds."""
         async with Proxy(self._plane, record=False) as proxy:
-            visitor = self._start_replica(proxy)
-            await visitor.ready()
+            third = self._start_replica(proxy)
+            await third.ready()
             rules = [replica.proxy.on(path="/leases/").drop_request() for replica in self._replicas]
-            while not await _leads(visitor):
+            while not await _leads(third):
                 await asyncio.sleep(0.5)
             binding = proxy.on("POST", "/binding$", skip=self._random.randrange(10)).hold_reply()
             with suppress(TimeoutError):
                 async with asyncio.timeout(15):
                     while not binding.hits:
                         await asyncio.sleep(0.01)
-            visitor.stop()
+            third.stop()
             for rule in (binding, *rules):
                 rule.release()
 

@@ -11,8 +11,9 @@ from scheduler.sandbox.berth import Berth
 from tests.support.waiting import eventually
 
 PATIENCE = 90
-"""Seconds. Only a failing test waits this long, and it stays below the queue's 5-minute retry of parked pods."""
+"""Seconds. Only a failing test waits this long, and it stays below the queue's 5-minute retry."""
 GANG_LABEL = "scheduling.x-k8s.io/pod-group"
+SAMPLE_PLUGINS = ["--plugin", str(Path(__file__).parents[1] / "daemon/sample_plugins.py")]
 
 
 class Daemons:

@@ -1,0 +1,289 @@
+"""Takes an assumed pod through PreBind, Bind and PostBind, and finds out for certain whether it was bound.
+
+The pod keeps its room until that is known. The evictor uses this module's read-back too.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import structlog
+
+from scheduler.daemon.conditions import Conditions
+from scheduler.daemon.context import Context
+from scheduler.daemon.plugin_api import PluginApi
+from scheduler.daemon.tasks import InFlightLimiter, Tasks, let_cancellation_through
+from scheduler.engine.observer import PluginError
+from scheduler.engine.queue import Entry
+from scheduler.engine.results import Placement
+from scheduler.extenders import Extender, ExtenderError
+from scheduler.framework import SKIP, BindError, Binding, Plugin, Pod
+from scheduler.kube.client import ApiError, KubeError, Withdrawn
+from scheduler.kube.pacing import Backoff
+from scheduler.kube.wire import at_any_depth
+from scheduler.model.pod_json import decode_pod, opaque_pod
+from scheduler.model.resource import PODS
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+_NO_LONGER_FITS = "the node changed, or another pod took the room, before the pod was bound"
+_TRIES_BEFORE_EVENT = 3
+# How long a plugin's or an extender's own Binding may take to appear, after it reported success or gave no answer.
+_DELEGATE_SECONDS = 10.0
+_UNSEEN_SECONDS = 10.0
+# A write that the server began just before its time-out may take a moment more to be stored.
+_STORAGE_SECONDS = 1.0
+_decode = at_any_depth(decode_pod)
+
+
+class Binder:
+    """Runs one background task for each assumed pod, and can cancel it until the Bind step begins."""
+
+    def __init__(self, context: Context, tasks: Tasks, limiter: InFlightLimiter, conditions: Conditions) -> None:
+        self._context = context
+        self._engine = context.engine
+        self._tasks = tasks
+        self._limiter = limiter
+        self._conditions = conditions
+        self._cancellable: dict[str, tuple[Pod, asyncio.Task[None]]] = {}
+        self._unseen: dict[str, tuple[Placement, float]] = {}
+        """The pods that the server bound and the watch has yet to show so, and since when."""
+
+    def start(self, placement: Placement, began: float) -> None:
+        pod, entry = placement.pod, self._engine.entry_of(placement.pod)
+        assert entry, "an assumed pod stays in the queue"
+        self._conditions.withdraw(pod)
+        self._cancellable[pod.uid] = pod, self._tasks.start(self._run(placement, entry, began))
+
+    async def _run(self, placement: Placement, entry: Entry, began: float) -> None:
+        context, engine, pod = self._context, self._engine, placement.pod
+        attempt = _Attempt(context, placement, self._limiter)
+        try:
+            await attempt.pre_bind()
+            await attempt.bind(on_start=partial(self._cancellable.pop, pod.uid))
+        except BindError as error:
+            self._cancellable.pop(pod.uid, None)
+            engine.bind_failed(pod)
+            context.metrics.attempt("error", pod.scheduler_name, time.monotonic() - began)
+            if engine.entry_of(pod):
+                self._conditions.report(pod, str(error), error=True)
+            return
+        if engine.cluster.is_assumed(pod):
+            self._unseen[pod.uid] = placement, time.monotonic()
+        context.metrics.attempt("scheduled", pod.scheduler_name, time.monotonic() - began)
+        context.metrics.scheduled(entry, engine.cluster.now())
+        context.event(pod, "Scheduled", "Binding", f"Successfully assigned {pod} to {placement.node_name}")
+        log.info("bound", pod=str(pod), node=placement.node_name)
+        await attempt.post_bind()
+
+    def cancel(self, pod: Pod) -> bool:
+        """Sends a pod back to the queue. Returns False if it is too late for that."""
+        if pod.uid not in self._cancellable:
+            return False
+        _, task = self._cancellable.pop(pod.uid)
+        task.cancel()
+        self._engine.bind_failed(pod, error=False)
+        return True
+
+    def cancel_all(self) -> None:
+        for pod, _ in list(self._cancellable.values()):
+            self.cancel(pod)
+
+    def pod_seen(self, pod: Pod) -> None:
+        if not self._engine.cluster.is_assumed(pod):
+            self._unseen.pop(pod.uid, None)
+        if not self._engine.entry_of(pod):
+            self.cancel(pod)
+
+    async def find_lost_bindings(self) -> None:
+        """A restored etcd can lose a Binding that it confirmed, and then no watch will ever show it."""
+        while True:
+            await asyncio.sleep(_UNSEEN_SECONDS)
+            for placement, since in list(self._unseen.values()):
+                if time.monotonic() - since < _UNSEEN_SECONDS:
+                    break
+                pod = placement.pod
+                if not await _is_bound(self._context, pod, placement.node_name) and pod.uid in self._unseen:
+                    del self._unseen[pod.uid]
+                    self._engine.bind_failed(pod)
+
+
+class _Attempt:
+    """The steps of binding one pod. `pre_bind` and `bind` raise BindError only if the pod is certainly not bound."""
+
+    def __init__(self, context: Context, placement: Placement, limiter: InFlightLimiter) -> None:
+        self._context = context
+        self._pod = pod = placement.pod
+        self._profile = context.engine.profiles[pod.scheduler_name]
+        self._limiter = limiter
+        self._slot = AsyncExitStack()
+        self._binding = Binding(
+            pod=pod,
+            node_name=placement.node_name,
+            reserved=placement.reserved,
+            cluster=context.engine.cluster,
+            api=PluginApi(context.client),
+        )
+        self._confirmed = False
+
+    async def pre_bind(self) -> None:
+        """Holds no slot, since a pod may wait here for minutes, as for a volume."""
+        with self._timed("PreBind"):
+            for plugin in self._profile.pre_bind:
+                try:
+                    await self._call("PreBind", plugin, plugin.pre_bind, self._binding)
+                finally:
+                    # The attempt was cancelled, even if the plugin swallowed that or raised something else.
+                    if (task := asyncio.current_task()) and task.cancelling():
+                        raise asyncio.CancelledError
+
+    async def bind(self, *, on_start: Callable[[], object]) -> None:
+        """Whatever a plugin or an extender reports, only the API server knows whether the pod is bound."""
+        context, pod = self._context, self._pod
+        extender = next((each for each in context.extenders if each.binds and each.wants(pod.resource_names)), None)
+        problem, patience = "the pod was reported as bound, but is not", _DELEGATE_SECONDS
+        with self._timed("Bind"):
+            async with self._slot:
+                await self._slot.enter_async_context(self._limiter.slot())
+                on_start()
+                if not context.engine.still_fits(pod):
+                    raise BindError(_NO_LONGER_FITS)
+                try:
+                    await (self._bind_by_extender(extender) if extender else self._bind_by_plugins())
+                except ExtenderError as error:
+                    problem, patience = str(error), patience if error.outcome_unknown else 0
+                except BindError as error:
+                    problem, patience = str(error), 0
+            deadline = time.monotonic() + patience
+            if not self._confirmed and not await _is_bound(context, pod, self._binding.node_name, deadline):
+                raise BindError(problem)
+
+    async def _bind_by_extender(self, extender: Extender) -> None:
+        pod, may_write = self._pod, self._context.client.fence
+        if may_write and not may_write():
+            raise BindError("this replica no longer leads")
+        try:
+            await extender.bind(pod.namespace, pod.name, pod.uid, self._binding.node_name)
+        except ExtenderError:
+            self._context.metrics.extender_errors(extender.name, "bind").inc()
+            raise
+
+    async def _bind_by_plugins(self) -> None:
+        binding = replace(self._binding, api=PluginApi(self._context.client, self._post))
+        for plugin in self._profile.bind:
+            if await self._call("Bind", plugin, plugin.bind, binding) is not SKIP:
+                return
+        raise BindError("every Bind plugin skipped the pod")
+
+    async def _post(self, pod: Pod, node_name: str) -> None:
+        """This is `Api.bind`. It returns when the pod is bound, and raises BindError when it certainly is not."""
+        context, backoff, tries = self._context, Backoff(first=0.1, longest=5.0), 0
+        body = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"kind": "Node", "name": node_name}}
+        stored_by: float | None = None
+        while True:
+            try:
+                # The first try uses the Bind step's slot. None is held between tries, so failures block no other pod.
+                async with self._limiter.slot() if tries else self._slot:
+                    await context.client.request(
+                        "POST",
+                        PODS,
+                        namespace=pod.namespace,
+                        name=pod.name,
+                        subresource="binding",
+                        body=body,
+                        timeout=context.write_timeout,
+                        wanted=partial(context.engine.still_fits, pod),
+                    )
+                break
+            except Withdrawn:
+                problem, status, refused = _NO_LONGER_FITS, None, True
+            except KubeError as error:
+                problem, status = str(error), error.status if isinstance(error, ApiError) else None
+                refused = isinstance(error, ApiError) and not error.transient
+            if not refused:
+                if status not in (401, 429):
+                    context.metrics.unknown_bindings.inc()
+                    stored_by = write_deadline(context)
+                tries += 1
+                if tries == _TRIES_BEFORE_EVENT:
+                    note = f"still trying to bind to {node_name}: {problem}"
+                    context.event(pod, "FailedScheduling", "Binding", note, warning=True)
+                await asyncio.sleep(backoff.next_delay())
+                if context.engine.cluster.is_assumed(pod):
+                    continue
+            # A refused repeat says nothing about the tries before it, and a conflict may be our own binding.
+            unsure = stored_by is not None or status == 409
+            if not (unsure and await _is_bound(context, pod, node_name, stored_by or 0)):
+                raise BindError(problem)
+            break
+        self._confirmed |= pod.uid == self._pod.uid
+
+    async def post_bind(self) -> None:
+        for plugin in self._profile.post_bind:
+            with suppress(BindError), self._timed("PostBind"):
+                await self._call("PostBind", plugin, plugin.post_bind, self._binding)
+
+    async def _call(self, point: str, plugin: Plugin, method: Callable[[Binding], Awaitable[T]], binding: Binding) -> T:
+        try:
+            return await method(binding)
+        except BindError as error:
+            raise BindError(f'running {point} plugin "{plugin.name}": {error}') from None
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            let_cancellation_through(error)
+            blamed = PluginError(plugin.name, point, error)
+            self._context.metrics.plugin_failed(blamed)
+            raise BindError(str(blamed)) from None
+
+    @contextmanager
+    def _timed(self, point: str) -> Iterator[None]:
+        began, status = time.monotonic(), "Error"
+        try:
+            yield
+            status = "Success"
+        finally:
+            self._context.metrics.extension_point(point, status, self._profile.name, time.monotonic() - began)
+
+
+async def _is_bound(context: Context, pod: Pod, node_name: str, not_before: float = 0) -> bool:
+    stored = await read_back(context, pod, written=lambda seen: bool(seen.node_name), not_before=not_before)
+    return stored is not None and stored.node_name == node_name
+
+
+def write_deadline(context: Context) -> float:
+    """Until when the server may still store a write that was just given up on."""
+    return time.monotonic() + context.write_timeout + _STORAGE_SECONDS
+
+
+async def read_back(context: Context, pod: Pod, *, written: Callable[[Pod], bool], not_before: float = 0) -> Pod | None:
+    """Finds out what came of a write that got no definite answer. Returns the pod, or None if it is gone.
+
+    A copy that is not `written` is believed only after `not_before`.
+    """
+    backoff = Backoff(first=0.1, longest=2.0)
+    while (seen := context.engine.find_pod(pod.uid)) and not written(seen):
+        asked_at = time.monotonic()
+        try:
+            stored = _read(await context.client.request("GET", PODS, namespace=pod.namespace, name=pod.name))
+        except (KubeError, ValueError) as error:
+            if isinstance(error, ApiError) and error.status == 404:
+                return None
+        else:
+            if stored.uid != pod.uid:
+                return None
+            if written(stored) or asked_at >= not_before:
+                return stored
+        await asyncio.sleep(backoff.next_delay())
+    return seen
+
+
+def _read(answer: bytes) -> Pod:
+    try:
+        return _decode(answer)
+    except ValueError as error:
+        return opaque_pod(answer, str(error))
