@@ -1,11 +1,11 @@
-"""Owns a profile's `pluginConfig`: each plugin's args, checked by the plugin's own model."""
+"""Reads a profile's `pluginConfig`, and checks each plugin's args with that plugin's own model."""
 
 from collections.abc import Iterator
 
 from pydantic import BaseModel
 
 from scheduler.assembly.discovery import BUILT_IN, describe_exception
-from scheduler.assembly.selection import MEANINGLESS, Known, Selection
+from scheduler.assembly.selection import MEANINGLESS, PluginClasses, Selection
 from scheduler.config import Config, FieldPath, InputError, Problem
 from scheduler.config.errors import closest, describe, raise_if_any
 from scheduler.config.fields import Duration, Section
@@ -21,7 +21,7 @@ class _DynamicResourcesArgs(Section):
     binding_timeout: Duration = 600.0
 
 
-def plugin_args(config: Config, index: int, known: Known, selection: Selection) -> dict[str, BaseModel]:
+def plugin_args(config: Config, index: int, known: PluginClasses, selection: Selection) -> dict[str, BaseModel]:
     """The args of the plugins that profile `index` enables or configures."""
     given = {entry.name: (entry, at) for entry, at in _entries(config, index)}
     models = {name: plugin.Args for name, plugin in known.items()} | {MEANINGLESS: _DynamicResourcesArgs}

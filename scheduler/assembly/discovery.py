@@ -1,4 +1,4 @@
-"""Owns where plugins come from: Berth itself, installed packages, and the files and modules that the user names."""
+"""Finds plugin classes in Berth itself, in installed packages, and in the files and modules that the user names."""
 
 import hashlib
 import importlib

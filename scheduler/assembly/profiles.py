@@ -1,6 +1,6 @@
-"""Owns building each profile from its selection and args, and the rules that span profiles."""
+"""Builds each profile from its selection of plugins and their args, and checks the rules that span profiles."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,21 @@ from scheduler.config import Config, InputError, Place, Problem
 from scheduler.config.errors import raise_if_any
 from scheduler.config.kube_scheduler_rules import Finding
 from scheduler.engine.profile import Profile
+from scheduler.framework import Index, Node, Object, Permission, Plugin, Pod, Resource
+from scheduler.model.kinds import decoder
+from scheduler.plugins import SHARED_INDEXES
+
+
+def _is_kind(value: object) -> bool:
+    is_class = isinstance(value, type) and issubclass(value, Object | Pod | Node)
+    return is_class and isinstance(getattr(value, "resource", None), Resource)
+
+
+_DECLARATIONS: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
+    ("watches", _is_kind, "subclasses of Object, each with a `resource = Resource(...)`"),
+    ("indexes", lambda each: isinstance(each, type) and issubclass(each, Index), "subclasses of Index"),
+    ("permissions", lambda each: isinstance(each, Permission), "Permission objects"),
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,8 +42,8 @@ def build_profiles(config: Config, plugin_sources: Sequence[str] = ()) -> list[P
     return assemble(config, plugin_sources).profiles
 
 
-def assemble(config: Config, plugin_sources: Sequence[str] = ()) -> Assembly:
-    """`plugin_sources` are Python files and module names. Raises `InputError`."""
+def assemble(config: Config, plugin_sources: Sequence[str] = (), *, extra: Sequence[Plugin] = ()) -> Assembly:
+    """`plugin_sources` are Python files and module names. `extra` joins every profile. Raises `InputError`."""
     catalog = find_plugins(plugin_sources)
     assembly = Assembly(profiles=[], effective={}, warnings=[])
     problems: list[Problem] = []
@@ -43,11 +58,12 @@ def assemble(config: Config, plugin_sources: Sequence[str] = ()) -> Assembly:
             args = plugin_args(config, index, catalog.plugins, selection)
             if found:
                 continue
-            profile = _profile(wanted.scheduler_name, selection, _instances(catalog, selection, args))
+            instances = _instances(catalog, selection, args) | {each.name: _checked(each, each.name) for each in extra}
+            profile = _profile(wanted.scheduler_name, selection.joined_by(extra), instances)
         except InputError as error:
             problems += error.problems
             continue
-        queue_sorts.append((profile.queue_sort.name, args[profile.queue_sort.name]))
+        queue_sorts.append((profile.queue_sort.name, args.get(profile.queue_sort.name)))
         if queue_sorts[-1] != queue_sorts[0]:
             cause = "all profiles share one queue, so they need the same queue sort with the same args"
             problems += _placed(config, index, [(("queueSort",), cause, None)])
@@ -75,12 +91,27 @@ def _instances(catalog: Catalog, selection: Selection, args: dict[str, BaseModel
                 raise
             cause = f"the plugin {name} cannot be set up: {describe_exception(error)}"
             raise InputError(Problem(Place(catalog.origins[name]), cause)) from None
+        _checked(instances[name], catalog.origins.get(name, name))
     return instances
+
+
+def _checked(plugin: Plugin, origin: str) -> Plugin:
+    """Finds at start-up the mistakes in a plugin's declarations that would otherwise stop the daemon later."""
+    for attribute, is_valid, wanted in _DECLARATIONS:
+        values = getattr(plugin, attribute)
+        if not isinstance(values, Collection) or isinstance(values, str) or not all(map(is_valid, values)):
+            raise InputError(Problem(Place(origin), f"the `{attribute}` of {plugin.name} must be a tuple of {wanted}"))
+    for kind in plugin.watches:
+        try:
+            decoder(kind)
+        except (TypeError, NameError) as error:
+            raise InputError(Problem(Place(origin), f"{kind.__name__} cannot be decoded from JSON: {error}")) from None
+    return plugin
 
 
 def _profile(name: str, selection: Selection, instances: dict[str, Any]) -> Profile:
     at = {point: [instances[each] for each in names] for point, names in selection.points.items()}
-    return Profile(
+    profile = Profile(
         name=name,
         pre_enqueue=at["preEnqueue"],
         queue_sort=at["queueSort"][0],
@@ -92,7 +123,12 @@ def _profile(name: str, selection: Selection, instances: dict[str, Any]) -> Prof
         pre_bind=at["preBind"],
         bind=at["bind"],
         post_bind=at["postBind"],
+        background=[instances[each] for each in selection.background],
+        indexes=[*SHARED_INDEXES, *(index for each in selection.enabled for index in instances[each].indexes)],
     )
+    required = (plugin for plugin in profile.refreshing if plugin.refresh_required)
+    profile.missing_data.update((plugin.name, "its first refresh has not finished") for plugin in required)
+    return profile
 
 
 def _effective(selection: Selection) -> dict[str, list[str]]:

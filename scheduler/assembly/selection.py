@@ -1,6 +1,6 @@
-"""Owns which plugins run at each extension point, and in what order: kube-scheduler's multiPoint merge."""
+"""Decides which plugins run at each extension point, and in what order, by kube-scheduler's multiPoint rules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic.alias_generators import to_snake
@@ -9,10 +9,10 @@ from scheduler import framework
 from scheduler.config.errors import closest, describe
 from scheduler.config.kube_scheduler import Plugins, PluginSet
 from scheduler.config.kube_scheduler_rules import Finding
-from scheduler.framework import GangPlugin, Plugin
+from scheduler.framework import ControllerPlugin, GangPlugin, Plugin, RefreshPlugin
 from scheduler.plugins import DEFAULT_PLUGINS
 
-Known = Mapping[str, type[Plugin]]
+PluginClasses = Mapping[str, type[Plugin]]
 
 POINTS: dict[str, type[Plugin]] = {
     "preEnqueue": framework.PreEnqueuePlugin,
@@ -29,6 +29,7 @@ POINTS: dict[str, type[Plugin]] = {
 
 MEANINGLESS = "DynamicResources"
 
+_BACKGROUND = (RefreshPlugin, ControllerPlugin)
 _PREPARES = {"preFilter": "filter", "preScore": "score"}
 _LISTS = ("multiPoint", *POINTS, *_PREPARES, "permit")
 _ONLY_UPSTREAM = {("DefaultPreemption", "preEnqueue"), ("VolumeBinding", "preScore"), ("VolumeBinding", "score")}
@@ -49,11 +50,31 @@ class Selection:
     weights: dict[str, int]
     """Of each score plugin."""
     gangs: list[str]
-    enabled: list[str]
-    """Every plugin with something to do."""
+    background: list[str]
+    """The plugins that refresh or control, wherever they are enabled."""
+
+    @property
+    def enabled(self) -> list[str]:
+        """Every plugin with something to do."""
+        return list(
+            dict.fromkeys(name for each in (*self.points.values(), self.gangs, self.background) for name in each)
+        )
+
+    def joined_by(self, plugins: Sequence[Plugin]) -> "Selection":
+        """With more plugins at all their points. Each displaces its namesake, and the queue sort or gang plugin."""
+        given = {plugin.name: plugin for plugin in plugins}
+
+        def at(base: type | tuple[type, ...], present: list[str]) -> list[str]:
+            names = dict.fromkeys([*present, *given])
+            return [name for name in names if name not in given or isinstance(given[name], base)]
+
+        points = {point: at(base, self.points[point]) for point, base in POINTS.items()}
+        points["queueSort"] = points["queueSort"][-1:]
+        weights = {name: self.weights.get(name, 1) for name in points["score"]}
+        return Selection(points, weights, at(GangPlugin, self.gangs)[-1:], at(_BACKGROUND, self.background))
 
 
-def select(plugins: Plugins, known: Known) -> Selection:
+def select(plugins: Plugins, known: PluginClasses) -> Selection:
     """For lists that `list_errors` has passed."""
     everywhere = {name: weight for name, weight in _multi_point(plugins.multi_point).items() if name in known}
     points = {}
@@ -66,15 +87,19 @@ def select(plugins: Plugins, known: Known) -> Selection:
     weights = everywhere | {each.name: each.weight for each in plugins.score.enabled}
     named = [*everywhere, *(each.name for point in _LISTS for each in _list_at(plugins, point).enabled)]
     gangs = [name for name in dict.fromkeys(named) if name in known and issubclass(known[name], GangPlugin)]
+    running = [*(name for names in points.values() for name in names), *gangs]
+    # A plugin that was disabled at each of its points must not go on in the background.
+    background_only = [name for name in everywhere if not issubclass(known[name], tuple(POINTS.values()))]
+    candidates = dict.fromkeys([*running, *background_only])
     return Selection(
         points=points,
         weights={name: weights[name] or 1 for name in points["score"]},
         gangs=gangs,
-        enabled=list(dict.fromkeys([*(name for names in points.values() for name in names), *gangs])),
+        background=[name for name in candidates if issubclass(known[name], _BACKGROUND)],
     )
 
 
-def list_errors(plugins: Plugins, known: Known) -> Iterator[Finding]:
+def list_errors(plugins: Plugins, known: PluginClasses) -> Iterator[Finding]:
     """Paths start at `plugins`."""
     for point in _LISTS:
         seen = set()
@@ -101,7 +126,7 @@ def selection_errors(selection: Selection) -> Iterator[Finding]:
         yield (), f"{' and '.join(selection.gangs)} both place gangs", "enable only one"
 
 
-def list_warnings(plugins: Plugins, known: Known, selection: Selection) -> Iterator[Finding]:
+def list_warnings(plugins: Plugins, known: PluginClasses, selection: Selection) -> Iterator[Finding]:
     for point in _LISTS:
         own = _list_at(plugins, point)
         for index, entry in enumerate(own.disabled):
@@ -135,7 +160,7 @@ def _may_stand_at(plugin: type[Plugin], point: str) -> bool:
     return issubclass(plugin, (base, GangPlugin)) or (plugin.name, point) in _ONLY_UPSTREAM
 
 
-def _fix_unknown(name: str, known: Known) -> str:
+def _fix_unknown(name: str, known: PluginClasses) -> str:
     if name in _SUCCESSORS:
         return f"Kubernetes removed it in favour of {_SUCCESSORS[name]}"
     meant = closest(name, known, cutoff=0.8)

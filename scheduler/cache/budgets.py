@@ -1,4 +1,4 @@
-"""Limits on evictions: which PodDisruptionBudgets and gangs cover a pod, and what is left of each budget."""
+"""Which PodDisruptionBudgets and Services select a pod, and how many disruptions each budget has left."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -7,19 +7,19 @@ from scheduler.cache.columns import Numbers, Rows
 from scheduler.cache.pod_index import PodIndex
 from scheduler.cache.pod_queries import PodQuery
 from scheduler.cache.selector_index import SelectorIndex
-from scheduler.model.groups import DisruptionBudget, PodGroup, Service
+from scheduler.model.groups import DisruptionBudget, Service
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import PodSelector, Selector
 
-T = TypeVar("T", DisruptionBudget, PodGroup, Service)
+T = TypeVar("T", DisruptionBudget, Service)
 
 SEVERAL = -1
 # The disruption controller gives up on a disrupted pod after this long, too.
 _CHARGE_SECONDS = 120.0
 
 
-class Covers(Generic[T]):
-    """Objects that select pods of their own namespace."""
+class PodSelectorIndex(Generic[T]):
+    """Finds the objects of one kind whose selector picks a pod. Each object has a number, for use in columns."""
 
     def __init__(self, placed: PodIndex) -> None:
         self._placed = placed
@@ -83,7 +83,7 @@ class Covers(Generic[T]):
         return self._placed.table.columns.get((self, blanket), compute, nonzero=covered)
 
 
-class Charges:
+class PendingDisruptions:
     """Evictions that a budget's status does not show yet."""
 
     def __init__(self, clock: Callable[[], float]) -> None:

@@ -1,57 +1,63 @@
-"""Applies changes to every index, and tells a listener about them.
+"""The cluster as Berth believes it to be: what the API server has shown, and Berth's own decisions on top."""
 
-A pod is pending, nominated, assumed (Berth chose its node, and the watch has not confirmed that) or bound.
-Assumed and bound pods are both "placed", and count alike.
-"""
-
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from scheduler.cache.attachments import Attachments
-from scheduler.cache.budgets import Charges, Covers
-from scheduler.cache.changes import CHANGE_OF_KIND, Change, Event, node_changes
+from scheduler.cache.budgets import PendingDisruptions, PodSelectorIndex
+from scheduler.cache.events import Event, node_changes
+from scheduler.cache.indexes import IndexRegistry
 from scheduler.cache.nodes import NodeTable
 from scheduler.cache.nominations import Nomination, Nominations
 from scheduler.cache.pod_index import PodIndex
-from scheduler.cache.store import Reservations, Store, VolumeHold
-from scheduler.cache.volumes import Volumes
-from scheduler.model.groups import DisruptionBudget, Namespace, PodGroup, Service
-from scheduler.model.kinds import AnyObject
+from scheduler.cache.releases import Releases
+from scheduler.cache.store import Reservations, Store
+from scheduler.model.change import Change
+from scheduler.model.groups import DisruptionBudget, Namespace, Service
+from scheduler.model.kinds import AnyObject, Kind
 from scheduler.model.meta import Object
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
-from scheduler.model.storage import Attachment, Claim, ClaimRef, CsiNode, StorageCapacity, StorageClass, Volume
+from scheduler.model.pod_json import placeholder_pod
 
 Clock = Callable[[], float]
 """Seconds since the epoch."""
 
 
 class Cache:
+    """Applies each change to the tables and to the plugins' indexes, and then tells a listener about it.
+
+    A pod is pending, nominated, assumed (Berth chose its node, and the watch has not confirmed that) or bound.
+    Assumed and bound pods are both called placed, and count alike. Plugins read all this through `framework.Cluster`.
+    """
+
     def __init__(self, clock: Clock, listener: Callable[[Event], None] = lambda event: None) -> None:
         self.clock = clock
         self._notify = listener
+        self.scheduler_names: Collection[str] = ()
+        self.indexes = IndexRegistry(self._replay, clock)
+        self.releases = Releases(self.indexes, clock)
+        self.reservations = Reservations(lambda key: self.indexes.tell("reservation_changed", key))
+        self.disruptions = PendingDisruptions(clock)
+        self.assumed: dict[str, str] = {}
+        """The node of each assumed pod, by UID."""
+        self._decided: set[str] = set()
+        """Pods whose nomination Berth has set or cleared. What the watch says of their nomination is out of date."""
+        self._clear_tables()
+
+    def _clear_tables(self) -> None:
         self.nodes = NodeTable()
         self.store = Store()
-        self.volumes = Volumes(self.nodes, self.store)
-        self.placed = self._pod_index(nominal=False)
-        self.nominations = Nominations(self._pod_index(nominal=True))
-        self.attachments = Attachments(self.nodes, self.store, self.placed.volumes)
-        self.reservations = Reservations(self._reservation_changed)
-        self.services: Covers[Service] = Covers(self.placed)
-        self.budgets: Covers[DisruptionBudget] = Covers(self.placed)
-        self.gangs: Covers[PodGroup] = Covers(self.placed)
-        self.charges = Charges(clock)
+        self.placed = PodIndex(self.nodes, self.store.namespace_labels, self.indexes)
+        self.nominations = Nominations(PodIndex(self.nodes, self.store.namespace_labels, self.indexes, nominal=True))
+        self.services: PodSelectorIndex[Service] = PodSelectorIndex(self.placed)
+        self.budgets: PodSelectorIndex[DisruptionBudget] = PodSelectorIndex(self.placed)
         self.pods: dict[str, Pod] = {}
         """Every unfinished pod by UID, as the API server last showed it."""
-        self.assumed: set[str] = set()
-        self._decided: set[str] = set()
-        """Pods whose nomination Berth has set or cleared. For these, the watch only repeats old news."""
+        self.pending: dict[str, Pod] = {}
+        """Those of them that wait for one of `scheduler_names` to bind them."""
 
-    def _pod_index(self, *, nominal: bool) -> PodIndex:
-        labels = self.store.namespace_labels
-        return PodIndex(self.nodes, namespace_labels=labels, volumes_of=self.volumes.used_by, nominal=nominal)
-
-    def known(self, kind: type[AnyObject]) -> Collection[AnyObject]:
+    def known(self, kind: Kind) -> Collection[AnyObject]:
         if issubclass(kind, Object):
             return self.store.all(kind)
         return self.pods.values() if kind is Pod else self.nodes.nodes.values()
@@ -62,22 +68,22 @@ class Cache:
         elif isinstance(item, Node):
             old = self.nodes.get(item.name)
             self.nodes.put(item)
+            self.indexes.tell("node_changed", old, item, self.nodes.row_of[item.name])
             for change in node_changes(old, item) if old else [Change.NODE_ADDED]:
                 self._notify(Event(change, old, item))
         else:
-            previous = self.store.get(type(item), item.name, item.namespace)
-            self.store.put(item)
-            self._object_changed(item, previous, item)
+            self._object_changed(item, self.store.latest(item), item)
 
     def remove(self, item: AnyObject) -> None:
         if isinstance(item, Pod):
             self._remove_pod(item.uid)
         elif isinstance(item, Node):
             if old := self.nodes.get(item.name):
+                row = self.nodes.row_of[item.name]
                 self.nodes.remove(item.name)
+                self.indexes.tell("node_changed", old, None, row)
                 self._notify(Event(Change.NODE_REMOVED, old))
-        elif previous := self.store.get(type(item), item.name, item.namespace):
-            self.store.remove(item)
+        elif previous := self.store.latest(item):
             self._object_changed(item, previous, None)
 
     def _put_pod(self, pod: Pod) -> None:
@@ -86,11 +92,15 @@ class Cache:
             self._remove_pod(uid)
             return
         self.pods[uid] = pod
+        if not pod.node_name and pod.deleted is None and pod.scheduler_name in self.scheduler_names:
+            self.pending[uid] = pod
+        else:
+            self.pending.pop(uid, None)
         if pod.node_name:
             self._place(pod)
-            self._settle(uid)
+            self._settle(pod)
         elif uid in self.assumed:
-            self._place(pod.on(self.placed.table.pods[self.placed.table.slot_of[uid]].node_name))
+            self._place(pod.on(self.assumed[uid]))
         else:
             # A restored etcd can make a bound pod pending again.
             self._unplace(uid)
@@ -103,16 +113,18 @@ class Cache:
                 self._set_nomination(uid, current._replace(pod=pod.on(current.pod.node_name)))
 
     def _remove_pod(self, uid: str) -> None:
-        if self.pods.pop(uid, None):
-            self._settle(uid)
-            self.placed.table.mark_evicted(uid, None)
+        if pod := self.pods.pop(uid, None):
+            self.pending.pop(uid, None)
+            self._settle(pod)
+            self.placed.table.evicted.pop(uid, None)
             self._unplace(uid)
 
-    def _settle(self, uid: str) -> None:
+    def _settle(self, pod: Pod) -> None:
         """Drops what was only kept for a pod on its way to a node."""
-        if uid in self.assumed:
-            self.assumed.remove(uid)
+        uid = pod.uid
+        if self.assumed.pop(uid, None) and self.reservations.of(uid):
             self.reservations.set(uid, {})
+            self._notify(Event(Change.RESERVATION, pod))
         self._decided.discard(uid)
         if uid in self.nominations.by_uid:
             self._set_nomination(uid, None)
@@ -123,12 +135,13 @@ class Cache:
             self._unplace(pod.uid)
             old = None
         if old is None:
+            if pod.uid in self.nominations.index.table.slot_of:
+                self.nominations.index.remove(pod.uid)  # No index may hold the pod twice, even for a moment.
             self.nodes.hold(pod.node_name)
             self.placed.add(pod)
             self._notify(Event(Change.POD_PLACED, None, pod))
-        elif (old.deleted is None) == (pod.deleted is None) and old.shape == pod.shape:
-            table = self.placed.table
-            table.refresh(table.slot_of[pod.uid], pod, self.nodes.row_of[pod.node_name])
+        elif (old.deleted is None) == (pod.deleted is None) and (old.shape, old.images) == (pod.shape, pod.images):
+            self.placed.refresh(pod)
         else:
             self.placed.remove(pod.uid)
             self.placed.add(pod)
@@ -136,22 +149,21 @@ class Cache:
 
     def _unplace(self, uid: str) -> None:
         if uid in self.placed.table.slot_of:
-            self.attachments.pod_leaving(uid, self.clock())
             pod = self.placed.remove(uid)
+            self.releases.pod_left(pod)
             self.nodes.release(pod.node_name)
             self._notify(Event(Change.POD_LEFT, pod))
 
     def assume(self, pod: Pod, node_name: str, reserved: Mapping[Hashable, object]) -> None:
         """Counts a pending pod on a node before the API server has it there."""
-        self.assumed.add(pod.uid)
+        self.assumed[pod.uid] = node_name
         self.reservations.set(pod.uid, reserved)
         self._place(pod.on(node_name))
         self.nominate(pod, "")
 
     def forget(self, uid: str) -> None:
         """Undoes `assume`. Does nothing if the pod has since been seen bound."""
-        if uid in self.assumed:
-            self.assumed.remove(uid)
+        if self.assumed.pop(uid, None):
             self.reservations.set(uid, {})
             self._unplace(uid)
 
@@ -182,19 +194,27 @@ class Cache:
 
     def mark_evicted(self, victim: Pod) -> None:
         """Counts a pod as leaving, and charges its budgets, before the API server shows either."""
-        self.placed.table.mark_evicted(victim.uid, self.clock() + victim.grace_period)
+        self._set_evicted(victim.uid, self.clock() + victim.grace_period)
         for budget in self.budgets.of(victim):
-            self.charges.charge(budget, victim.uid)
+            self.disruptions.charge(budget, victim.uid)
 
     def unmark_evicted(self, victim: Pod) -> None:
-        self.placed.table.mark_evicted(victim.uid, None)
+        self._set_evicted(victim.uid, None)
         for budget in self.budgets.of(victim):
-            self.charges.refund(budget, victim.uid)
+            self.disruptions.refund(budget, victim.uid)
             self._notify(Event(Change.DISRUPTION_BUDGET, budget, budget))
+
+    def _set_evicted(self, uid: str, due: float | None) -> None:
+        if due is None:
+            self.placed.table.evicted.pop(uid, None)
+        else:
+            self.placed.table.evicted[uid] = due
+        if pod := self.placed.get(uid):
+            self.placed.refresh(pod)
 
     def drop_decisions(self) -> None:
         """Goes back to just what the API server has shown."""
-        for uid in self.placed.table.evicted:
+        for uid in list(self.placed.table.evicted):
             if (victim := self.placed.get(uid)) and victim.deleted is None:
                 self.unmark_evicted(victim)
         for uid in list(self.assumed):
@@ -203,49 +223,68 @@ class Cache:
         for uid in decided:
             self._put_pod(self.pods[uid])
 
+    def replace_object(self, old: Object | None, new: Object | None) -> None:
+        """Changes the store and the plugins' indexes only, so that a trial can take it back."""
+        self.store.replace(old, new)
+        self.indexes.tell("object_changed", old, new)
+
     def _object_changed(self, subject: Object, old: Any, new: Any) -> None:
         """`old` and `new` are of the subject's kind, or None."""
-        match subject:
-            case Namespace():
-                if (old and old.metadata.labels) == (new and new.metadata.labels):
-                    return
-                for index in self._pod_indexes:
-                    index.queries.namespaces_changed()
-            case Claim():
-                self.volumes.claim_changed(old, new)
-                self._recount([(subject.namespace, subject.name)])
-            case Volume():
-                self._reservation_changed(VolumeHold(subject.name))
-                self.attachments.volume_changed(subject.name)
-                self._recount(self.volumes.claims_of(subject.name))
-            case StorageClass() if (old and old.provisioner) != (new and new.provisioner):
-                self._recount([(c.namespace, c.name) for c in self.store.all(Claim) if c.class_name == subject.name])
-            case StorageCapacity():
-                self.volumes.capacity_changed(old, new)
-            case Attachment():
-                self.attachments.changed(old, new, self.clock())
-            case CsiNode() if subject.name in self.nodes.row_of:
-                self.nodes.columns.touch(self.nodes.row_of[subject.name])
-            case Service():
-                self.services.changed(old, new)
-            case PodGroup():
-                self.gangs.changed(old, new)
-            case DisruptionBudget():
-                self.budgets.changed(old, new)
-                if old:
-                    self.charges.budget_changed(old, new)
-        self._notify(Event(CHANGE_OF_KIND[type(subject)], old, new))
+        self.replace_object(old, new)
+        self.releases.object_changed(old, new)
+        if type(subject) is Namespace:
+            if (old and old.metadata.labels) == (new and new.metadata.labels):
+                return
+            self.placed.queries.namespaces_changed()
+            self.nominations.index.queries.namespaces_changed()
+        elif type(subject) is Service:
+            self.services.changed(old, new)
+        elif type(subject) is DisruptionBudget:
+            self.budgets.changed(old, new)
+            if old:
+                self.disruptions.budget_changed(old, new)
+        self._notify(Event(subject.change_flag, old, new))
 
-    @property
-    def _pod_indexes(self) -> tuple[PodIndex, PodIndex]:
-        return self.placed, self.nominations.index
+    def _replay(self, with_nominees: bool) -> Iterator[tuple[str, tuple[Any, ...]]]:
+        yield from (("node_changed", (None, node, row)) for row, node in self.nodes.nodes.items())
+        yield from (("object_changed", (None, item)) for item in self.store)
+        yield from (("reservation_changed", (key,)) for key in self.reservations.by_key)
+        for pods in (self.placed, self.nominations.index) if with_nominees else (self.placed,):
+            yield from (("pod_added", (pod, self.nodes.row_of[pod.node_name])) for pod in pods.table.pods.values())
 
-    def _recount(self, claims: Collection[tuple[str, str]]) -> None:
-        for index in self._pod_indexes:
-            for namespace, name in claims:
-                index.claim_changed(namespace, name)
+    def rebuild(self, item: AnyObject, *, removed: bool, problem: str) -> None:
+        """Makes every table again from the objects, after applying a change to `item` raised. It tells no listener.
 
-    def _reservation_changed(self, key: Hashable) -> None:
-        if isinstance(key, VolumeHold):
-            holder = self.reservations.get(key)
-            self.volumes.volume_changed(key.volume, holder if isinstance(holder, ClaimRef) else None)
+        If the item fails a second time, a placeholder stands in for it.
+        """
+        everything: list[AnyObject] = [*self.nodes.nodes.values(), *self.store, *self.pods.values()]
+        others = [each for each in everything if _identity(each) != _identity(item)]
+        nominations, evicted, notify = dict(self.nominations.by_uid), self.placed.table.evicted, self._notify
+        self._notify = lambda event: None
+        try:
+            for last in [[]] if removed else [[item], _placeholder(item, problem), []]:
+                with suppress(Exception):
+                    self._clear_tables()
+                    self.indexes.drop_all()
+                    self.placed.table.evicted = evicted
+                    for each in (*others, *last):
+                        self.put(each)
+                    break
+            if isinstance(item, Pod) and item.uid not in self.pods:
+                evicted.pop(item.uid, None)
+                self._settle(item)
+            for uid, nomination in nominations.items():
+                if uid in self._decided and self.pods[uid].deleted is None:
+                    self._set_nomination(uid, nomination._replace(pod=self.pods[uid].on(nomination.pod.node_name)))
+        finally:
+            self._notify = notify
+
+
+def _identity(item: AnyObject) -> Hashable:
+    return item.uid if isinstance(item, Pod) else (type(item), item.namespace, item.name)
+
+
+def _placeholder(item: AnyObject, problem: str) -> list[AnyObject]:
+    if isinstance(item, Object):
+        return []
+    return [placeholder_pod(item, item, problem) if isinstance(item, Pod) else item.placeholder()]

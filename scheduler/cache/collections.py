@@ -1,4 +1,4 @@
-"""Small general containers that the indexes are built from."""
+"""Small general collections that the indexes are built from."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable

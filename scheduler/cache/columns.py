@@ -32,7 +32,7 @@ def padded(array: A, size: int, fill: float = 0) -> A:
 
 
 class Rows:
-    """Hands out row numbers. The last one freed is the first reused, so undoing changes restores every row."""
+    """Hands out the row numbers of a table. The last one freed is the first reused, so an undo restores every row."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -82,8 +82,8 @@ class _Column:
                     self._hold(self._data.astype(np.int64))
 
 
-class DerivedColumns:
-    """Integer columns worked out from a table's exact state: built when first read, then redone for touched rows."""
+class Columns:
+    """Integer columns that are computed from a table: in full when first read, and then only for touched rows."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -91,6 +91,7 @@ class DerivedColumns:
         self._touched: set[int] = set()
 
     def touch(self, row: int) -> None:
+        """Notes that the row has changed."""
         if self._columns:
             self._touched.add(row)
 
@@ -106,8 +107,8 @@ class DerivedColumns:
         return column.view
 
 
-class Interned(Generic[V]):
-    """A column of values held as small ids. Id 0 means that the row has none."""
+class Categories(Generic[V]):
+    """A column of repeating values, each held as a small id. Id 0 means that the row has none."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from scheduler.cache.collections import Memo, count
-from scheduler.cache.columns import DerivedColumns, Indexes, Interned, Mask, Numbers, Rows, padded, read_only
+from scheduler.cache.columns import Categories, Columns, Indexes, Mask, Numbers, Rows, padded, read_only
 from scheduler.model.node import Node, Taint, Toleration, untolerated
 from scheduler.model.selectors import NodeSelector, Requirement, Selector
 
@@ -16,7 +16,7 @@ V = TypeVar("V")
 class Topology:
     """Nodes divided into domains by the value of one label. Domain 0 holds the nodes that lack the label."""
 
-    def __init__(self, key: str, column: Interned[str]) -> None:
+    def __init__(self, key: str, column: Categories[str]) -> None:
         self.key = key
         self._column = column
 
@@ -60,7 +60,7 @@ class NodeTable:
 
     def __init__(self) -> None:
         self.rows = Rows()
-        self.columns = DerivedColumns(self.rows)
+        self.columns = Columns(self.rows)
         self.row_of: dict[str, int] = {}
         self.names: dict[int, str] = {}
         self.nodes: dict[int, Node] = {}
@@ -71,8 +71,8 @@ class NodeTable:
         self._holds: dict[str, int] = {}
         self._labels: dict[str, dict[int, str]] = {}
         self._images: dict[str, dict[int, int]] = {}
-        self._taints: Interned[tuple[Taint, ...]] = Interned(self.rows)
-        self._label_columns: Memo[str, Interned[str]] = Memo(128)
+        self._taints: Categories[tuple[Taint, ...]] = Categories(self.rows)
+        self._label_columns: Memo[str, Categories[str]] = Memo(128)
         self._image_columns: Memo[str, Numbers] = Memo(256)
         self._capacities: Memo[str, Capacity] = Memo(32)
         self._answers: Memo[Hashable, Numbers] = Memo(1024)
@@ -159,9 +159,9 @@ class NodeTable:
     def topology(self, key: str) -> Topology:
         return Topology(key, self._label_column(key))
 
-    def _label_column(self, key: str) -> Interned[str]:
-        def build() -> Interned[str]:
-            column: Interned[str] = Interned(self.rows)
+    def _label_column(self, key: str) -> Categories[str]:
+        def build() -> Categories[str]:
+            column: Categories[str] = Categories(self.rows)
             for row, value in self._labels.get(key, {}).items():
                 column.set(row, value)
             return column

@@ -18,7 +18,10 @@ class Nomination(NamedTuple):
 
 
 class Nominations:
-    """`index` holds the nominees that the pod in focus must make way for: the others of its priority or higher."""
+    """Every nomination, and in `index` those that count against the pod being scheduled, which `focus` names.
+
+    As in kube-scheduler, those are the other pods of its priority or higher.
+    """
 
     def __init__(self, index: PodIndex) -> None:
         self.index = index
@@ -36,14 +39,14 @@ class Nominations:
         self._by_priority.add(pod.priority, pod.uid)
         if nomination.guarded:
             self.guarded[pod.uid] = nomination
-        self._sort(pod.uid)
+        self._reindex(pod.uid)
 
     def remove(self, uid: str) -> Nomination | None:
         if nomination := self.by_uid.pop(uid, None):
             self.by_node.discard(nomination.pod.node_name, uid)
             self._by_priority.discard(nomination.pod.priority, uid)
             self.guarded.pop(uid, None)
-            self._sort(uid)
+            self._reindex(uid)
         return nomination
 
     def focus(self, pod: Pod) -> None:
@@ -55,9 +58,9 @@ class Nominations:
                     moved += self._by_priority[priority]
         self._threshold, self._in_focus = pod.priority, pod.uid
         for uid in moved:
-            self._sort(uid)
+            self._reindex(uid)
 
-    def _sort(self, uid: str) -> None:
+    def _reindex(self, uid: str) -> None:
         nomination = self.by_uid.get(uid)
         indexed = uid in self.index.table.slot_of
         if nomination and nomination.pod.priority >= self._threshold and uid != self._in_focus:

@@ -1,15 +1,16 @@
 """Everything known about a set of pods on nodes. The cache has two: the placed pods and the nominated ones."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
+from functools import partial
 
-from scheduler.cache.attached import AttachedVolumes
 from scheduler.cache.collections import count
-from scheduler.cache.columns import DerivedColumns, Numbers
+from scheduler.cache.columns import Columns, Numbers
+from scheduler.cache.indexes import IndexRegistry
 from scheduler.cache.nodes import NodeTable
 from scheduler.cache.pod_queries import NamespaceLabels, PodQueries
 from scheduler.cache.pod_table import Group, PodTable
 from scheduler.cache.selector_index import SelectorIndex
-from scheduler.model.disks import Disk, VolumeId
+from scheduler.model.disks import Disk
 from scheduler.model.pod import ANY_IP, HostPort, Pod
 from scheduler.model.rules import AffinityTerm
 
@@ -39,26 +40,20 @@ def _holdings(pod: Pod) -> set[Hashable]:
 
 
 class PodIndex:
+    """Keeps a table of pods, their requests by node, and the lookups by label, port, claim and affinity term."""
+
     def __init__(
-        self,
-        nodes: NodeTable,
-        *,
-        namespace_labels: NamespaceLabels,
-        volumes_of: Callable[[Pod], frozenset[VolumeId]],
-        nominal: bool = False,
+        self, nodes: NodeTable, namespace_labels: NamespaceLabels, indexes: IndexRegistry, *, nominal: bool = False
     ) -> None:
         self._nodes = nodes
         self._namespace_labels = namespace_labels
-        self._volumes_of = volumes_of
+        self._tell = partial(indexes.tell, nominee=nominal)
         self.table = PodTable(nodes.rows, nominal=nominal)
         self.queries = PodQueries(self.table, namespace_labels)
-        self.volumes = AttachedVolumes(nodes.rows)
-        self.volumes_in_use = AttachedVolumes(nodes.rows)
-        """Like `volumes`, but VolumeAttachments hold nothing here."""
         self.holders: dict[Hashable, Group] = {}
         self._requested: dict[int, dict[str, int]] = {}
         self._scored: dict[int, dict[str, int]] = {}
-        self._usage = DerivedColumns(nodes.rows)
+        self._usage = Columns(nodes.rows)
         self._term_owners: dict[AffinityTerm, Group] = {}
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
 
@@ -71,8 +66,7 @@ class PodIndex:
         slot = self.table.add(pod, row)
         self._charge(pod, row, 1)
         self.queries.add(pod, slot, row)
-        if pod.host_ports or pod.claims or pod.disks or pod.inline_volumes:
-            self._hold_volumes(pod, row)
+        if pod.host_ports or pod.claims or pod.disks:
             for key in _holdings(pod):
                 if key not in self.holders:
                     self.holders[key] = Group(self.table)
@@ -82,6 +76,7 @@ class PodIndex:
                 self._term_owners[term] = Group(self.table)
                 self._terms.add(term, term.pods.labels, None if term.pods.namespace_selector else term.pods.namespaces)
             self._term_owners[term].add(slot, row)
+        self._tell("pod_added", pod, row)
 
     def remove(self, uid: str) -> Pod:
         slot = self.table.slot_of[uid]
@@ -89,8 +84,6 @@ class PodIndex:
         row = self._nodes.row_of[pod.node_name]
         self._charge(pod, row, -1)
         self.queries.remove(pod, slot, row)
-        self.volumes.release(uid)
-        self.volumes_in_use.release(uid)
         for key in _holdings(pod):
             self.holders[key].remove(slot, row)
             if not self.holders[key].slots:
@@ -101,12 +94,15 @@ class PodIndex:
                 del self._term_owners[term]
                 self._terms.discard(term)
         self.table.remove(slot, row)
+        self._tell("pod_removed", pod, row)
         return pod
 
-    def _hold_volumes(self, pod: Pod, row: int) -> None:
-        volumes = self._volumes_of(pod)
-        self.volumes.hold(pod.uid, row, volumes)
-        self.volumes_in_use.hold(pod.uid, row, volumes)
+    def refresh(self, pod: Pod) -> None:
+        """Takes a newer copy of a pod whose labels, requests and rules are the same."""
+        slot, row = self.table.slot_of[pod.uid], self._nodes.row_of[pod.node_name]
+        old = self.table.pods[slot]
+        self.table.refresh(slot, pod, row)
+        self._tell("pod_changed", old, pod, row)
 
     def _charge(self, pod: Pod, row: int, sign: int) -> None:
         self._usage.touch(row)
@@ -114,13 +110,6 @@ class PodIndex:
             used = sums.setdefault(row, {})
             for resource, amount in amounts.items():
                 count(used, resource, sign * amount)
-
-    def claim_changed(self, namespace: str, name: str) -> None:
-        """Looks up the volumes of the claim's users again."""
-        if group := self.holders.get(claim_key(namespace, name)):
-            for slot in group.slots:
-                self._hold_volumes(self.table.pods[slot], int(self.table.row[slot]))
-                self.table.columns.touch(slot)
 
     def requested(self, resource: str) -> Numbers:
         return self._usage.get(("requested", resource), lambda row: self._requested.get(row, {}).get(resource, 0))

@@ -7,17 +7,19 @@ from itertools import chain
 import numpy as np
 
 from scheduler.cache.collections import MultiMap, count
-from scheduler.cache.columns import DerivedColumns, Indexes, Mask, Numbers, Rows, padded, read_only
-from scheduler.model.pod import NOT_STARTED, Pod, importance
+from scheduler.cache.columns import Columns, Indexes, Mask, Numbers, Rows, padded, read_only
+from scheduler.model.pod import NOT_STARTED, Pod
 
 
 class PodTable:
+    """Gives each pod a slot, and keeps by slot the fields that preemption computes with."""
+
     def __init__(self, node_rows: Rows, *, nominal: bool) -> None:
         self.node_rows = node_rows
         self.nominal = nominal
         """Whether these pods are only nominated to their nodes."""
         self.slots = Rows()
-        self.columns = DerivedColumns(self.slots)
+        self.columns = Columns(self.slots)
         self.pods: dict[int, Pod] = {}
         self.slot_of: dict[str, int] = {}
         self.on_node: MultiMap[int, int] = MultiMap()
@@ -27,7 +29,8 @@ class PodTable:
         self.started: Numbers = np.zeros(0)
         self.due: Numbers = np.zeros(0)
         """When a terminating or evicted pod should be gone; infinity for the others."""
-        self._evicted: dict[str, float] = {}
+        self.evicted: dict[str, float] = {}
+        """The same by UID, for evictions that the watch has not shown yet."""
         self._rank: Numbers = np.zeros(0, dtype=np.int32)
         self._unranked: set[int] = set()
 
@@ -50,7 +53,7 @@ class PodTable:
         """Takes a newer copy of a pod that differs at most in its status and times."""
         self.pods[slot] = pod
         self.started[slot] = NOT_STARTED if pod.started is None else pod.started
-        self.due[slot] = self._evicted.get(pod.uid, math.inf) if pod.deleted is None else pod.deleted
+        self.due[slot] = self.evicted.get(pod.uid, math.inf) if pod.deleted is None else pod.deleted
         self._unranked.add(row)
 
     def remove(self, slot: int, row: int) -> None:
@@ -63,23 +66,10 @@ class PodTable:
         self.columns.touch(slot)
         self.slots.give_back(slot)
 
-    def mark_evicted(self, uid: str, due: float | None) -> None:
-        """Notes an eviction that the watch has not shown yet. None takes the note back."""
-        if due is not None:
-            self._evicted[uid] = due
-        elif self._evicted.pop(uid, None) is None:
-            return
-        if (slot := self.slot_of.get(uid)) is not None:
-            self.refresh(slot, self.pods[slot], int(self.row[slot]))
-
-    @property
-    def evicted(self) -> list[str]:
-        return list(self._evicted)
-
     def rank(self) -> Numbers:
         """Orders the pods of each node, the one to keep first: higher priority, then earlier start."""
         for row in self._unranked:
-            slots = sorted(self.on_node[row], key=lambda slot: importance(self.pods[slot]))
+            slots = sorted(self.on_node[row], key=lambda slot: self.pods[slot].importance)
             self._rank[slots] = range(len(slots))
         self._unranked.clear()
         return read_only(self._rank)

@@ -1,7 +1,7 @@
-"""Objects other than pods and nodes, by kind and name, and what pods have reserved among them."""
+"""Objects other than pods and nodes, by kind and name, and what plugins have reserved for pods."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from typing import TypeVar, cast
 
 from scheduler.model.groups import Namespace
 from scheduler.model.meta import NO_LABELS, Object
@@ -17,36 +17,38 @@ class Store:
         objects = self._objects.get(kind)
         return cast("T | None", objects.get((namespace, name))) if objects else None
 
+    def latest(self, item: T) -> T | None:
+        """The stored object of this kind and name."""
+        return self.get(type(item), item.name, item.namespace)
+
     def all(self, kind: type[T]) -> Collection[T]:
         return cast("Collection[T]", self._objects.get(kind, {}).values())
 
-    def put(self, item: Object) -> None:
-        self._objects.setdefault(type(item), {})[item.namespace, item.name] = item
+    def __iter__(self) -> Iterator[Object]:
+        for objects in self._objects.values():
+            yield from objects.values()
 
-    def remove(self, item: Object) -> None:
-        del self._objects[type(item)][item.namespace, item.name]
+    def replace(self, old: Object | None, new: Object | None) -> None:
+        if new:
+            self._objects.setdefault(type(new), {})[new.namespace, new.name] = new
+        elif old:
+            del self._objects[type(old)][old.namespace, old.name]
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.get(Namespace, name)
         return namespace.metadata.labels if namespace else NO_LABELS
 
 
-class VolumeHold(NamedTuple):
-    """The key that reserves a PersistentVolume. Its value is the `ClaimRef` of the claim that gets it."""
-
-    volume: str
-
-
 class Reservations:
-    """What plugins have set aside for pods that are on their way to a node. Several pods may share one entry."""
+    """What plugins have set aside for pods that are on their way to a node. Several pods may share one key."""
 
     def __init__(self, on_change: Callable[[Hashable], None]) -> None:
         self._on_change = on_change
         self._by_pod: dict[str, Mapping[Hashable, object]] = {}
-        self._by_key: dict[Hashable, dict[str, object]] = {}
-
-    def get(self, key: Hashable) -> object | None:
-        return next(iter(self._by_key[key].values())) if key in self._by_key else None
+        self.by_key: dict[Hashable, dict[str, object]] = {}
+        """For each key, its value by the UID of each pod that holds it."""
+        self.seen = False
+        """Set when a plugin finds an assumed pod's reservation, whose end may then change the plugin's answer."""
 
     def of(self, uid: str) -> Mapping[Hashable, object]:
         return self._by_pod.get(uid, {})
@@ -54,12 +56,12 @@ class Reservations:
     def set(self, uid: str, entries: Mapping[Hashable, object]) -> None:
         """Replaces all that a pod has reserved."""
         for key in self._by_pod.pop(uid, ()):
-            del self._by_key[key][uid]
-            if not self._by_key[key]:
-                del self._by_key[key]
+            del self.by_key[key][uid]
+            if not self.by_key[key]:
+                del self.by_key[key]
             self._on_change(key)
         if entries:
             self._by_pod[uid] = entries
         for key, value in entries.items():
-            self._by_key.setdefault(key, {})[uid] = value
+            self.by_key.setdefault(key, {})[uid] = value
             self._on_change(key)

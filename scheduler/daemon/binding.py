@@ -15,7 +15,6 @@ import structlog
 
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
-from scheduler.daemon.plugin_api import PluginApi
 from scheduler.daemon.tasks import InFlightLimiter, Tasks, let_cancellation_through
 from scheduler.engine.observer import PluginError
 from scheduler.engine.queue import Entry
@@ -23,9 +22,8 @@ from scheduler.engine.results import Placement
 from scheduler.extenders import Extender, ExtenderError
 from scheduler.framework import SKIP, BindError, Binding, Plugin, Pod
 from scheduler.kube.client import ApiError, KubeError, Withdrawn
+from scheduler.kube.objects import reader
 from scheduler.kube.pacing import Backoff
-from scheduler.kube.wire import at_any_depth
-from scheduler.model.pod_json import decode_pod, opaque_pod
 from scheduler.model.resource import PODS
 
 log = structlog.get_logger()
@@ -39,7 +37,6 @@ _DELEGATE_SECONDS = 10.0
 _UNSEEN_SECONDS = 10.0
 # A write that the server began just before its time-out may take a moment more to be stored.
 _STORAGE_SECONDS = 1.0
-_decode = at_any_depth(decode_pod)
 
 
 class Binder:
@@ -128,7 +125,7 @@ class _Attempt:
             node_name=placement.node_name,
             reserved=placement.reserved,
             cluster=context.engine.cluster,
-            api=PluginApi(context.client),
+            api=context.api(),
         )
         self._confirmed = False
 
@@ -175,7 +172,7 @@ class _Attempt:
             raise
 
     async def _bind_by_plugins(self) -> None:
-        binding = replace(self._binding, api=PluginApi(self._context.client, self._post))
+        binding = replace(self._binding, api=self._context.api(self._post))
         for plugin in self._profile.bind:
             if await self._call("Bind", plugin, plugin.bind, binding) is not SKIP:
                 return
@@ -269,7 +266,7 @@ async def read_back(context: Context, pod: Pod, *, written: Callable[[Pod], bool
     while (seen := context.engine.find_pod(pod.uid)) and not written(seen):
         asked_at = time.monotonic()
         try:
-            stored = _read(await context.client.request("GET", PODS, namespace=pod.namespace, name=pod.name))
+            stored = reader(Pod)(await context.client.request("GET", PODS, namespace=pod.namespace, name=pod.name))
         except (KubeError, ValueError) as error:
             if isinstance(error, ApiError) and error.status == 404:
                 return None
@@ -280,10 +277,3 @@ async def read_back(context: Context, pod: Pod, *, written: Callable[[Pod], bool
                 return stored
         await asyncio.sleep(backoff.next_delay())
     return seen
-
-
-def _read(answer: bytes) -> Pod:
-    try:
-        return _decode(answer)
-    except ValueError as error:
-        return opaque_pod(answer, str(error))

@@ -1,8 +1,9 @@
 """The objects that the scheduling loop and its background tasks share."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from scheduler.assembly.plugin_api import PluginApi
 from scheduler.daemon.informers import Informers
 from scheduler.daemon.metrics import Metrics
 from scheduler.engine.engine import Engine
@@ -24,6 +25,9 @@ class Context:
     extenders: Sequence[Extender]
     write_timeout: float
     """After this long the server drops a binding or an eviction, so none is stored once another replica leads."""
+
+    def api(self, bind: Callable[[Pod, str], Awaitable[None]] | None = None) -> PluginApi:
+        return PluginApi(self.client, self.recorder, scheduler_name=next(iter(self.engine.profiles)), bind=bind)
 
     def event(
         self, pod: Pod, reason: str, action: str, note: str, *, warning: bool = False, because_of: Pod | None = None

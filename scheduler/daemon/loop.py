@@ -11,12 +11,11 @@ from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
 from scheduler.daemon.evictor import Evictor
 from scheduler.daemon.extenders import ExtenderRunner
-from scheduler.daemon.gang_status import GangStatus
+from scheduler.daemon.plugin_tasks import keep_controlling
 from scheduler.daemon.tasks import InFlightLimiter, Tasks, background
 from scheduler.engine.results import Placement, ScheduleResult, Unplaced
 from scheduler.extenders import Extender
-from scheduler.framework import Pod
-from scheduler.model.groups import PodGroup
+from scheduler.framework import ControllerPlugin, Pod
 
 MAX_WRITES_IN_FLIGHT = 48
 _BATCH_SECONDS = 0.005
@@ -43,7 +42,6 @@ class SchedulingLoop:
         self._extender_queues: dict[tuple[Extender, ...], _ExtenderQueue] = {}
         self._arrivals = itertools.count()
         self.conditions = Conditions(context)
-        self.gang_status = GangStatus(context)
         self.binder = Binder(context, writes, self._limiter, self.conditions)
         self._evictor = Evictor(context, writes, self._limiter, self.binder)
 
@@ -112,8 +110,6 @@ class SchedulingLoop:
         """Called after the watch has shown a pod, or its deletion, to the engine."""
         self.conditions.pod_seen(pod)
         self.binder.pod_seen(pod)
-        if self._engine.cluster.all(PodGroup):
-            self.gang_status.pod_seen(pod)
 
 
 async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bool]) -> bool:
@@ -125,8 +121,9 @@ async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bo
         try:
             reporting.start(loop.conditions.run())
             reporting.start(loop.binder.find_lost_bindings())
-            if any(profile.gangs for profile in context.engine.profiles.values()):
-                reporting.start(loop.gang_status.run())
+            for plugin in context.engine.plugins.values():
+                if isinstance(plugin, ControllerPlugin):
+                    reporting.start(keep_controlling(context, plugin))
             scheduling.start(loop.run())
             await stop.wait()
             scheduling.cancel()

@@ -7,10 +7,12 @@ from functools import cache
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
+from scheduler.daemon.plugin_gauges import PluginGauges
 from scheduler.engine.engine import Engine
 from scheduler.engine.observer import Observer, PluginError
 from scheduler.engine.queue import Entry, State
 from scheduler.kube.events import EventRecorder
+from scheduler.model.kinds import AnyObject
 from scheduler.model.resource import Resource
 
 log = structlog.get_logger()
@@ -95,7 +97,6 @@ class Metrics(Observer):
         self.kubelet_rejections = counters(
             "berth_kubelet_rejections_total", "Berth's pods that a kubelet refused to run.", "reason"
         )
-        self.partial_gangs = gauge("berth_partial_gangs", "Gangs that are partly placed after their time-out.")
         self._plugin_errors = counters(
             "berth_plugin_errors_total", "Calls that raised or returned nonsense.", "plugin", "extension_point"
         )
@@ -120,6 +121,7 @@ class Metrics(Observer):
 
     def start_at_zero(self, engine: Engine) -> None:
         """A counter that first appears at 1 hides that step from `rate`."""
+        self.registry.register(PluginGauges(engine, self))
         for name, profile in engine.profiles.items():
             for result in ("scheduled", "unschedulable", "error"):
                 self._attempts(result, name)
@@ -164,6 +166,10 @@ class Metrics(Observer):
         self._plugin_errors(error.plugin, error.point).inc()
         if self._may_log("failed", error.plugin, error.point):
             log.error("a plugin failed", plugin=error.plugin, point=error.point, exc_info=error.__cause__)
+
+    def cache_rebuilt(self, item: AnyObject, error: Exception) -> None:
+        where = {"resource": str(item.resource), "namespace": item.namespace, "name": item.name}
+        log.error("failed to apply a change, and rebuilt the cache", **where, exc_info=error)
 
     def plugin_slow(self, plugin: str, point: str, seconds: float) -> None:
         self._plugin_stalls(plugin, point).inc()

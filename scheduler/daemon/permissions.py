@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import structlog
 
 from scheduler.config import Config
-from scheduler.engine.profile import Profile
-from scheduler.kube.access import Permission, missing_permissions
+from scheduler.engine.profile import Profile, watched_kinds
+from scheduler.kube.access import missing_permissions
 from scheduler.kube.client import Client, KubeError
 from scheduler.model import resource
-from scheduler.model.kinds import RESOURCES
-from scheduler.plugins.volume_binding import VolumeBinding
+from scheduler.model.resource import Permission
 
 log = structlog.get_logger()
 
@@ -21,22 +20,10 @@ _RETRY_SECONDS = 2.0
 
 
 def needed_permissions(config: Config, profiles: Sequence[Profile], *, own_namespace: str) -> list[Permission]:
-    watched = [resource.PODS, resource.NODES, *(RESOURCES[kind] for profile in profiles for kind in profile.watches)]
-    needs = [Permission(verb, each) for each in watched for verb in ("list", "watch")]
+    needs = [Permission(verb, kind.resource) for kind in watched_kinds(profiles) for verb in ("list", "watch")]
     needs += [BINDING, Permission("get", resource.PODS), Permission("patch", resource.PODS, "status")]
     needs += [Permission("create", resource.EVENTS), Permission("patch", resource.EVENTS)]
-    for profile in profiles:
-        if any(isinstance(plugin, VolumeBinding) for plugin in profile.pre_bind):
-            needs += [Permission("patch", resource.VOLUMES), Permission("patch", resource.CLAIMS)]
-        for plugin in profile.post_filters:
-            if getattr(plugin.args, "dry_run", False):
-                continue
-            strict = getattr(plugin.args, "respect_disruption_budgets", False)
-            needs.append(
-                Permission("create", resource.PODS, "eviction") if strict else Permission("delete", resource.PODS)
-            )
-    if resource.POD_GROUPS in watched:
-        needs.append(Permission("patch", resource.POD_GROUPS, "status"))
+    needs += [need for profile in profiles for need in profile.permissions]
     if config.condition_taints and not config.condition_taints.dry_run:
         needs.append(Permission("patch", resource.NODES))
     election = config.scheduler.leader_election

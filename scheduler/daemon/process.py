@@ -25,7 +25,7 @@ from scheduler.daemon.loop import lead
 from scheduler.daemon.memory import manage_memory
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.permissions import BINDING, PermissionCheck, needed_permissions
-from scheduler.daemon.refresher import Refresher
+from scheduler.daemon.plugin_tasks import Refresher
 from scheduler.daemon.tasks import background
 from scheduler.daemon.watchdog import watch_the_loop
 from scheduler.engine.engine import Engine
@@ -142,6 +142,7 @@ class _Daemon:
         return (
             missing
             + self._context.informers.problems()
+            + [why for profile in self._context.engine.profiles.values() for why in profile.waiting_for]
             + ([] if self._permissions.tried.is_set() else ["checking RBAC"])
         )
 

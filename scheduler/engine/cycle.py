@@ -48,6 +48,9 @@ class Cycle:
             return Unplaced(
                 pod=pod, message=f"Berth does not support {', '.join(pod.unsupported)}, so it will not bind this pod"
             )
+        if self.profile.missing_data:
+            return Unplaced(pod=pod, message="; ".join(self.profile.waiting_for), rejectors=frozenset(["refresh"]))
+        self._cache.reservations.seen = False
         if not self.cluster.node_count:
             return Unplaced(pod=pod, message="no nodes available to schedule pods")
         filtered = self._screen(pod, advice, area)
@@ -128,6 +131,9 @@ class Cycle:
             message += f" {describe_dry_run(remedy.plan)}"
         elif remedy.reasons and not remedy.plan:
             message += f" {' '.join(remedy.reasons)}"
+        if self._cache.reservations.seen:
+            # A filter's hints cannot know that the reservation which it saw has ended, so any change wakes the pod.
+            remedy.rejectors.add("reservations")
         return Unplaced(
             pod=pod,
             message=message,

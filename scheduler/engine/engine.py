@@ -20,6 +20,7 @@ from scheduler.engine.queue import Entry, Queue, State
 from scheduler.engine.queue.unschedulable import AnyChange, UnschedulablePods
 from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced
 from scheduler.framework import Change, Cluster, Event, Gang, Mask, Plugin, Pod, Refusal
+from scheduler.framework.cluster import declare_indexes
 from scheduler.model.kinds import AnyObject
 
 # How long a pod whose eviction was refused is left out of the search for victims.
@@ -59,8 +60,15 @@ class Engine:
         self.on_wake: Callable[[], None] = lambda: None
         """Called whenever `next_unit` or `seconds_until_due` may have a new answer."""
         self.profiles = {profile.name: profile for profile in profiles}
+        self.plugins = {name: plugin for profile in reversed(profiles) for name, plugin in profile.plugins.items()}
+        """Each enabled plugin once, as the first profile that has it set it up."""
         self.cache = Cache(clock, self.notice)
+        self.cache.scheduler_names = self.profiles.keys()
         self.cluster = Cluster(self.cache)
+        indexes = [index for profile in profiles for index in profile.indexes]
+        declare_indexes(
+            self.cache, indexes, lambda name, error: observer.plugin_failed(PluginError(name, "Index", error))
+        )
         guard = NominationGuard(
             self.cache, lambda pod: (self.cycle_of(pod).profile, self.cycle_of(pod).filters), observer
         )
@@ -115,14 +123,31 @@ class Engine:
         return None if due is None else due - self.cache.clock()
 
     def put(self, item: AnyObject) -> None:
-        self.cache.put(item)
+        try:
+            self.cache.put(item)
+        except Exception as error:
+            self._rebuild_cache(item, error, removed=False)
+            item = self.cache.pods.get(item.uid, item)
         if isinstance(item, Pod) and item.scheduler_name in self.cycles:
             self._track(item, pending=not item.node_name and item.deleted is None and not item.finished)
 
     def remove(self, item: AnyObject) -> None:
-        self.cache.remove(item)
+        try:
+            self.cache.remove(item)
+        except Exception as error:
+            self._rebuild_cache(item, error, removed=True)
         if isinstance(item, Pod):
             self._track(item, pending=False)
+
+    def _rebuild_cache(self, item: AnyObject, error: Exception, *, removed: bool) -> None:
+        """The change may be half applied, and may not have woken the pods that it helps."""
+        self._observer.cache_rebuilt(item, error)
+        self.cache.rebuild(item, removed=removed, problem=str(error))
+        self._to_recheck.update(self.cache.assumed)
+        for entry in list(self.queue.entries.values()):
+            if entry.state in (State.UNSCHEDULABLE, State.GATED):
+                self.queue.release(entry, "ForceActivate")
+        self.on_wake()
 
     def _track(self, pod: Pod, *, pending: bool) -> None:
         self.on_wake()

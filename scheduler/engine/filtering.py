@@ -14,7 +14,6 @@ from scheduler.engine.observer import Observer, Step
 from scheduler.engine.profile import Profile
 from scheduler.framework import (
     SKIP,
-    STUCK_AFTER,
     Cluster,
     FilterPlugin,
     Finding,
@@ -51,7 +50,6 @@ class Filters:
 
     def __init__(self, cache: Cache, profile: Profile, observer: Observer) -> None:
         self._cache = cache
-        self._nominations = cache.nominations
         self._profile = profile
         self._observer = observer
         self.cluster = Cluster(cache)
@@ -62,10 +60,10 @@ class Filters:
 
         A node is dropped at the first plugin that it fails, unless `every_rule` is set.
         """
-        self._nominations.focus(pod)
+        self._cache.nominations.focus(pod)
         filtered = FilterResult(nodes)
         profile = self._profile.name if timed else ""
-        if self._nominations.index.table.pods:
+        if self._cache.nominations.index.table.pods:
             self._pass(pod, self._with_nominees, filtered, nodes if every_rule else None, profile)
             filtered.with_nominees = len(filtered.findings)
             if not every_rule and not filtered.passing.any():
@@ -85,19 +83,14 @@ class Filters:
     @contextmanager
     def trial_without(
         self, pods: Iterable[Pod], *, preemptors: Iterable[Pod] = ()
-    ) -> Iterator[tuple[Trial, dict[str, float]]]:
+    ) -> Iterator[tuple[Trial, list[float]]]:
         """Opens a trial in which `pods` are gone.
 
-        A preemptor waits for its room, so volumes that are still detaching count as gone for `preemptors`. A pod that
-        is about to be bound is no preemptor. Yields the trial, and since when each of those volumes has been unused.
+        A preemptor waits for its room, so what is about to be released, such as a detaching volume, is free for
+        `preemptors`. A pod about to be bound is none. Yields the trial, and since when each such thing has been unused.
         """
-        cache = self._cache
-        with Trial(cache) as trial:
-            released: dict[str, float] = {}
-            if any(pod.claims or pod.inline_volumes for pod in preemptors):
-                released = cache.attachments.detaching(cache.clock() - STUCK_AFTER)
-                for attachment in released:
-                    trial.detach(attachment)
+        with Trial(self._cache) as trial:
+            released = [since for pod in preemptors for since in trial.release_unused(pod)]
             for pod in pods:
                 trial.remove(pod)
             yield trial, released

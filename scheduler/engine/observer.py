@@ -4,6 +4,7 @@ from time import perf_counter
 from types import TracebackType
 
 from scheduler.framework import Plugin
+from scheduler.model.kinds import AnyObject
 
 SLOW_SECONDS = 0.1
 
@@ -22,6 +23,8 @@ class Observer:
     def extension_point(self, point: str, status: str, profile: str, seconds: float) -> None: ...
 
     def plugin_failed(self, error: PluginError) -> None: ...
+
+    def cache_rebuilt(self, item: AnyObject, error: Exception) -> None: ...
 
     def plugin_slow(self, plugin: str, point: str, seconds: float) -> None: ...
 

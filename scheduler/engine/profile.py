@@ -1,7 +1,7 @@
 """A scheduler name with the plugins that serve it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,21 +9,26 @@ from scheduler.framework import (
     BindPlugin,
     FilterPlugin,
     GangPlugin,
+    Index,
+    Node,
+    Permission,
     Plugin,
+    Pod,
     PostBindPlugin,
     PostFilterPlugin,
     PreBindPlugin,
     PreEnqueuePlugin,
     QueueSortPlugin,
+    RefreshPlugin,
     ReservePlugin,
     ScorePlugin,
 )
-from scheduler.model.meta import Object
+from scheduler.model.kinds import Kind
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Profile:
-    """Each list is in running order. A plugin that serves several points is one object."""
+    """Each list is in running order. A plugin that serves several extension points is one object."""
 
     name: str
     queue_sort: QueueSortPlugin
@@ -37,14 +42,48 @@ class Profile:
     pre_bind: Sequence[PreBindPlugin] = ()
     bind: Sequence[BindPlugin] = ()
     post_bind: Sequence[PostBindPlugin] = ()
+    background: Sequence[Plugin] = ()
+    """The plugins with a `refresh` or a `control`."""
+    indexes: Sequence[type[Index]] = ()
+    missing_data: dict[str, str] = field(default_factory=dict)
+    """For each plugin whose required `refresh` has not succeeded yet, why. The profile schedules nothing meanwhile."""
 
     @cached_property
     def plugins(self) -> dict[str, Plugin]:
         found: list[Plugin | None] = [*self.pre_enqueue, self.queue_sort, self.gangs, *self.filters, *self.post_filters]
         found += [*(plugin for plugin, _ in self.scores), *self.reserve, *self.pre_bind, *self.bind, *self.post_bind]
-        return {plugin.name: plugin for plugin in found if plugin is not None}
+        return {plugin.name: plugin for plugin in (*found, *self.background) if plugin is not None}
 
     @property
-    def watches(self) -> list[type[Object]]:
-        """The kinds that its plugins read, besides pods and nodes."""
-        return list(dict.fromkeys(kind for plugin in self.plugins.values() for kind in plugin.watches))
+    def refreshing(self) -> list[RefreshPlugin]:
+        return [plugin for plugin in self.background if isinstance(plugin, RefreshPlugin)]
+
+    @property
+    def permissions(self) -> list[Permission]:
+        """Those of the plugins that run at a point where they can call the API or have pods evicted."""
+        active = (*self.post_filters, *self.pre_bind, *self.bind, *self.post_bind, *self.background)
+        return [permission for plugin in active for permission in plugin.permissions]
+
+    @property
+    def waiting_for(self) -> list[str]:
+        return [
+            f"profile {self.name} is waiting for the data of {name}: {why}" for name, why in self.missing_data.items()
+        ]
+
+    def without(self, names: Collection[str], *, still_filtering: Collection[str] = ()) -> "Profile":
+        """The profile with some plugins left out of the scheduling cycle."""
+        return replace(
+            self,
+            pre_enqueue=[each for each in self.pre_enqueue if each.name not in names],
+            gangs=None if self.gangs and self.gangs.name in names else self.gangs,
+            filters=[each for each in self.filters if each.name not in names or each.name in still_filtering],
+            post_filters=[each for each in self.post_filters if each.name not in names],
+            scores=[(each, weight) for each, weight in self.scores if each.name not in names],
+            reserve=[each for each in self.reserve if each.name not in names],
+        )
+
+
+def watched_kinds(profiles: Iterable[Profile]) -> list[Kind]:
+    """Nodes, pods, and every kind that a plugin of these profiles reads."""
+    plugins = (plugin for profile in profiles for plugin in profile.plugins.values())
+    return list(dict.fromkeys([Node, Pod, *(kind for plugin in plugins for kind in plugin.watches)]))

@@ -1,18 +1,21 @@
 """The plugin API. The names listed here are public; the modules behind them are not."""
 
-from scheduler.cache.changes import ANY_CHANGE, Change, Event
-from scheduler.cache.columns import Indexes, Mask, Numbers
+from scheduler.cache.collections import MultiMap
+from scheduler.cache.columns import Categories, Columns, Indexes, Mask, Numbers, Rows
+from scheduler.cache.events import Event
 from scheduler.cache.nodes import Topology
 from scheduler.cache.pod_table import PodSet
-from scheduler.cache.store import VolumeHold
-from scheduler.framework.api import Api, BindError, Binding
+from scheduler.cache.trial import STUCK_AFTER
+from scheduler.framework.api import Api, BindError, Binding, RequestError
 from scheduler.framework.cluster import Cluster
 from scheduler.framework.findings import Finding, count_reasons, summarize
+from scheduler.framework.index import GangIndex, Index, ReleaseIndex
 from scheduler.framework.per_node import NodeFilter, NodeScore
 from scheduler.framework.placed import PlacedPods
 from scheduler.framework.plugin import (
     Area,
     BindPlugin,
+    ControllerPlugin,
     FilterPlugin,
     Gang,
     GangPlugin,
@@ -26,23 +29,32 @@ from scheduler.framework.plugin import (
     QueueSortPlugin,
     RefreshPlugin,
     ReservePlugin,
+    Sample,
     ScorePlugin,
 )
-from scheduler.framework.preemption import STUCK_AFTER, Attempt, Candidate, Proposal, Trial, Victim
+from scheduler.framework.preemption import Attempt, Candidate, Proposal, Trial, Victim
 from scheduler.framework.results import MAX_SCORE, SKIP, Blockers, Narrowed, Refusal, Rejection, Skip, normalized
-from scheduler.framework.storage import Storage
+from scheduler.framework.storage import Storage, VolumeHold
+from scheduler.model.change import ANY_CHANGE, Change
+from scheduler.model.disks import VolumeId
 from scheduler.model.groups import DisruptionBudget, Namespace, PodGroup, Service
-from scheduler.model.node import Node
+from scheduler.model.meta import Fields, Object
+from scheduler.model.names import is_qualified_name
+from scheduler.model.node import Node, Taint
 from scheduler.model.pod import Pod
-from scheduler.model.resource import Resource
-from scheduler.model.selectors import PodSelector, Requirement, Selector
-from scheduler.model.storage import Claim, StorageClass, Volume
+from scheduler.model.quantity import Quantity, format_amount, parse_amount
+from scheduler.model.requests import is_extended
+from scheduler.model.resource import Permission, Resource
+from scheduler.model.rules import AffinityTerm, NodeAffinityFields, SpreadConstraint, SpreadFields
+from scheduler.model.selectors import NodeSelector, NodeTerm, PodSelector, Requirement, Selector, SelectorFields
+from scheduler.model.storage import Claim, ClaimRef, StorageClass, Volume
 
 __all__ = [
     "ANY_CHANGE",
     "MAX_SCORE",
     "SKIP",
     "STUCK_AFTER",
+    "AffinityTerm",
     "Api",
     "Area",
     "Attempt",
@@ -51,24 +63,37 @@ __all__ = [
     "Binding",
     "Blockers",
     "Candidate",
+    "Categories",
     "Change",
     "Claim",
+    "ClaimRef",
     "Cluster",
+    "Columns",
+    "ControllerPlugin",
     "DisruptionBudget",
     "Event",
+    "Fields",
     "FilterPlugin",
     "Finding",
     "Gang",
+    "GangIndex",
     "GangPlugin",
     "Hint",
+    "Index",
     "Indexes",
     "Mask",
+    "MultiMap",
     "Namespace",
     "Narrowed",
     "Node",
+    "NodeAffinityFields",
     "NodeFilter",
     "NodeScore",
+    "NodeSelector",
+    "NodeTerm",
     "Numbers",
+    "Object",
+    "Permission",
     "PlacedPods",
     "Plugin",
     "PluginArgs",
@@ -81,25 +106,39 @@ __all__ = [
     "PreBindPlugin",
     "PreEnqueuePlugin",
     "Proposal",
+    "Quantity",
     "QueueSortPlugin",
     "RefreshPlugin",
     "Refusal",
     "Rejection",
+    "ReleaseIndex",
+    "RequestError",
     "Requirement",
     "ReservePlugin",
     "Resource",
+    "Rows",
+    "Sample",
     "ScorePlugin",
     "Selector",
+    "SelectorFields",
     "Service",
     "Skip",
+    "SpreadConstraint",
+    "SpreadFields",
     "Storage",
     "StorageClass",
+    "Taint",
     "Topology",
     "Trial",
     "Victim",
     "Volume",
     "VolumeHold",
+    "VolumeId",
     "count_reasons",
+    "format_amount",
+    "is_extended",
+    "is_qualified_name",
     "normalized",
+    "parse_amount",
     "summarize",
 ]

@@ -1,6 +1,6 @@
 """What the asynchronous extension points may do to the API server."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,14 +14,37 @@ class BindError(Exception):
     """Raise it from PreBind or Bind to fail the attempt with this message. The pod is tried again."""
 
 
+class RequestError(BindError):
+    """A call of `Api` failed. `status` is the HTTP status, or None if the server did not answer."""
+
+    def __init__(self, message: str, *, status: int | None = None, transient: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.transient = transient
+        """Whether the same call may work later."""
+
+
 class Api(Protocol):
-    """Calls raise `BindError` when the server refuses or does not answer. A standby's writes are refused too."""
+    """Calls raise `RequestError` when the server refuses or does not answer. A standby's writes are refused too."""
 
     async def get(self, resource: Resource, name: str, namespace: str = "") -> dict[str, Any]:
         """One whole object, fresh from the server."""
 
+    async def list(
+        self, resource: Resource, namespace: str = "", *, label_selector: str = ""
+    ) -> Sequence[dict[str, Any]]:
+        """Every object of a collection, whole and fresh from the server."""
+
     async def patch(self, item: Pod | Object, changes: Mapping[str, Any]) -> None:
         """Applies a JSON merge patch, unless the object has changed since `item` was read."""
+
+    async def patch_status(self, item: Pod | Object, changes: Mapping[str, Any], *, if_unchanged: bool = True) -> None:
+        """The same for the fields of its status. Without `if_unchanged`, only the UID must still be the same."""
+
+    def event(
+        self, item: Pod | Object, reason: str, note: str, *, warning: bool = False, scheduler_name: str = ""
+    ) -> None:
+        """Records an Event about an object in the background, by default in the name of the first profile."""
 
     async def bind(self, pod: Pod, node_name: str) -> None:
         """Posts the Binding, repeating it until its outcome is certain."""

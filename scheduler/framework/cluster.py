@@ -1,17 +1,15 @@
-"""The read-only view of the cluster that plugins get.
+"""The read-only view of the cluster that plugins get."""
 
-Every array has one entry for each row of the node table. Some rows hold no node; Berth never picks those.
-"""
-
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from scheduler.cache.cache import Cache
-from scheduler.cache.columns import Mask, Numbers
+from scheduler.cache.columns import Columns, Mask, Numbers
 from scheduler.cache.nodes import Capacity, Topology
-from scheduler.cache.pod_index import claim_key, disk_keys, port_keys
+from scheduler.cache.pod_index import PodIndex, claim_key, disk_keys, port_keys
 from scheduler.cache.pod_queries import PodQuery
 from scheduler.cache.pod_table import Group, PodSet
+from scheduler.framework.index import GangIndex, Index, ReleaseIndex
 from scheduler.framework.placed import PlacedPods
 from scheduler.framework.storage import Storage
 from scheduler.model.disks import Disk
@@ -22,17 +20,44 @@ from scheduler.model.pod import HostPort, Pod
 from scheduler.model.selectors import NodeSelector, PodSelector, Selector
 
 T = TypeVar("T", bound=Object)
+AnyIndex = TypeVar("AnyIndex", bound=Index)
 
 
 class Cluster:
-    """Filters run twice while pods are nominated: once with the nominees counted as placed, and once without."""
+    """Answers questions about all nodes at once, as arrays with one entry for each row of the node table.
+
+    Some rows hold no node, and Berth never picks those. While pods are nominated, filters run twice: with a view that
+    counts the nominees as placed, and with one that does not.
+    """
 
     def __init__(self, cache: Cache, *, with_nominees: bool = False) -> None:
         self._cache = cache
-        self._nodes = cache.nodes
-        self._indexes = (cache.placed, cache.nominations.index) if with_nominees else (cache.placed,)
+        self._with_nominees = with_nominees
         self.placed = PlacedPods(cache)
-        self.storage = Storage(cache, with_nominees=with_nominees)
+
+    @property
+    def _pod_indexes(self) -> tuple[PodIndex, ...]:
+        cache = self._cache
+        return (cache.placed, cache.nominations.index) if self._with_nominees else (cache.placed,)
+
+    def index(self, kind: type[AnyIndex]) -> AnyIndex:
+        """The instance of a class that some enabled plugin lists in its `indexes`."""
+        found: AnyIndex = self._cache.indexes.get(kind, self if self._with_nominees else None)
+        return found
+
+    @property
+    def gangs(self) -> list[GangIndex]:
+        """Every declared `GangIndex`, whichever profile it came from."""
+        return [self.index(each) for each in self._cache.indexes.declared(GangIndex)]
+
+    @property
+    def storage(self) -> Storage:
+        found: Storage = self._cache.indexes.get(Storage, self if self._with_nominees else None)
+        return found
+
+    def node_columns(self) -> Columns:
+        """An empty set of columns with one entry for each row, for an index to keep."""
+        return Columns(self._cache.nodes.rows)
 
     def now(self) -> float:
         return self._cache.clock()
@@ -40,52 +65,52 @@ class Cluster:
     @property
     def nodes(self) -> Mask:
         """The rows that hold a node."""
-        return self._nodes.present
+        return self._cache.nodes.present
 
     @property
     def node_count(self) -> int:
-        return len(self._nodes.nodes)
+        return len(self._cache.nodes.nodes)
 
     def node(self, row: int) -> Node:
-        return self._nodes.nodes[row]
+        return self._cache.nodes.nodes[row]
 
     def find_node(self, name: str) -> Node | None:
-        return self._nodes.get(name)
+        return self._cache.nodes.get(name)
 
     def row(self, node_name: str) -> int:
-        return self._nodes.row_of[node_name]
+        return self._cache.nodes.row_of[node_name]
 
     def named(self, names: Iterable[str]) -> Mask:
-        return self._nodes.named(names)
+        return self._cache.nodes.named(names)
 
     def matching(self, selector: Selector | NodeSelector | Mapping[str, str]) -> Mask:
         """The nodes that a selector picks, or that have all the given labels."""
-        return self._nodes.matching(selector if isinstance(selector, tuple) else Selector.of(selector))
+        return self._cache.nodes.matching(selector if isinstance(selector, tuple) else Selector.of(selector))
 
     def topology(self, label: str) -> Topology:
-        return self._nodes.topology(label)
+        return self._cache.nodes.topology(label)
 
     def cordoned(self) -> Mask:
-        return self._nodes.cordoned()
+        return self._cache.nodes.cordoned()
 
     def untolerated(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...] = HARD_EFFECTS) -> Numbers:
         """How many taints with these effects each node has that the tolerations do not cover."""
-        return self._nodes.untolerated(tolerations, effects)
+        return self._cache.nodes.untolerated(tolerations, effects)
 
     def image(self, name: str) -> tuple[Numbers, int] | None:
         """An image's size on each node and how many nodes have it, or None if none does."""
-        return self._nodes.image(name)
+        return self._cache.nodes.image(name)
 
     def allocatable(self, resource: str) -> Numbers:
         """Millicores for cpu, whole units for the rest. Exact: Python ints take over where int64 would overflow."""
-        return self._nodes.allocatable(resource)
+        return self._cache.nodes.allocatable(resource)
 
     def capacity(self, resource: str) -> Capacity:
-        return self._nodes.capacity(resource)
+        return self._cache.nodes.capacity(resource)
 
     def requested(self, resource: str) -> Numbers:
         requested = self._cache.placed.requested(resource)
-        for nominees in self._indexes[1:]:
+        for nominees in self._pod_indexes[1:]:
             requested = requested + nominees.requested(resource)
         return requested
 
@@ -96,7 +121,7 @@ class Cluster:
     def pods(self, *selectors: PodSelector, terminating: bool = True) -> PodSet:
         """The pods on nodes that match every selector. The answer is kept up to date, so asking again is cheap."""
         query = PodQuery(selectors, terminating)
-        return PodSet(self._nodes.rows, [index.queries.answer(query) for index in self._indexes])
+        return PodSet(self._cache.nodes.rows, [index.queries.answer(query) for index in self._pod_indexes])
 
     def selects(self, selector: PodSelector, pod: Pod) -> bool:
         return selector.matches(pod.namespace, pod.labels, self._cache.store.namespace_labels(pod.namespace))
@@ -104,10 +129,10 @@ class Cluster:
     def terms_about(self, pod: Pod) -> dict[tuple[str, bool, int], PodSet]:
         """Pods with an affinity term that selects `pod`, by that term's topology key, `repels` and weight."""
         groups: dict[tuple[str, bool, int], list[Group]] = {}
-        for index in self._indexes:
+        for index in self._pod_indexes:
             for term, owners in index.terms_about(pod):
                 groups.setdefault((term.topology_key, term.repels, term.weight), []).append(owners)
-        return {key: PodSet(self._nodes.rows, owners) for key, owners in groups.items()}
+        return {key: PodSet(self._cache.nodes.rows, owners) for key, owners in groups.items()}
 
     def holding_ports(self, ports: Iterable[HostPort]) -> PodSet:
         """The pods with a host port that clashes with one of these."""
@@ -121,13 +146,13 @@ class Cluster:
         return self._holding([claim_key(namespace, name)])
 
     def _holding(self, keys: Iterable[Hashable]) -> PodSet:
-        groups = [i.holders[key] for key in dict.fromkeys(keys) for i in self._indexes if key in i.holders]
-        return PodSet(self._nodes.rows, groups)
+        groups = [i.holders[key] for key in dict.fromkeys(keys) for i in self._pod_indexes if key in i.holders]
+        return PodSet(self._cache.nodes.rows, groups)
 
     def pods_on(self, node_name: str) -> list[Pod]:
         """A node's pods."""
-        row = self._nodes.row_of.get(node_name, -1)
-        return [index.table.pods[slot] for index in self._indexes for slot in index.table.on_node[row]]
+        row = self._cache.nodes.row_of.get(node_name, -1)
+        return [index.table.pods[slot] for index in self._pod_indexes for slot in index.table.on_node[row]]
 
     def nominees_on(self, node_name: str) -> list[Pod]:
         """Every pod that is nominated to a node, whatever its priority."""
@@ -136,6 +161,19 @@ class Cluster:
 
     def nominated_node(self, pod: Pod) -> str:
         return self._cache.nominated_node(pod.uid)
+
+    @property
+    def scheduler_names(self) -> Collection[str]:
+        """The names of Berth's profiles."""
+        return self._cache.scheduler_names
+
+    def pending_pods(self) -> Collection[Pod]:
+        """The pods that name one of those profiles and that the API server does not show as bound yet."""
+        return self._cache.pending.values()
+
+    def is_assumed(self, pod: Pod) -> bool:
+        """Whether the pod counts as placed while its Binding is still under way."""
+        return pod.uid in self._cache.assumed
 
     def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
         """An object of a kind that some enabled plugin `watches`."""
@@ -149,4 +187,14 @@ class Cluster:
 
     def reserved(self, key: Hashable) -> object | None:
         """What a `reserve` has recorded under this key for a pod that is not bound yet."""
-        return self._cache.reservations.get(key)
+        reservations = self._cache.reservations
+        if not (holders := reservations.by_key.get(key)):
+            return None
+        reservations.seen |= any(uid in self._cache.assumed for uid in holders)
+        return next(iter(holders.values()))
+
+
+def declare_indexes(cache: Cache, classes: Iterable[type[Index]], report: Callable[[str, Exception], None]) -> None:
+    """Hands the plugins' index classes to the cache. `report` is told the name of one that raises."""
+    cache.indexes.declare(classes, Cluster(cache), report)
+    cache.releases.classes = {each.kind: each for each in cache.indexes.declared(ReleaseIndex)}

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Collection, Mapping
 
+import numpy as np
+
 from scheduler.cache.cache import Cache
-from scheduler.cache.columns import Indexes, Mask, Numbers, read_only
+from scheduler.cache.columns import Columns, Indexes, Mask, Numbers, read_only
 from scheduler.cache.pod_queries import PodQuery
+from scheduler.cache.pod_table import PodTable
 from scheduler.model.groups import DisruptionBudget, PodGroup
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import PodSelector
@@ -16,7 +19,14 @@ class PlacedPods:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._table = cache.placed.table
+
+    @property
+    def _table(self) -> PodTable:
+        return self._cache.placed.table
+
+    def columns(self) -> Columns:
+        """An empty set of columns with one entry for each slot, for an index to keep."""
+        return Columns(self._table.slots)
 
     def pod(self, slot: int) -> Pod:
         return self._table.pods[slot]
@@ -71,20 +81,24 @@ class PlacedPods:
         return self._cache.budgets.column(blanket=blanket), self._cache.budgets.by_number
 
     def gang_of(self, pod: Pod) -> PodGroup | None:
-        return next(iter(self._cache.gangs.of(pod)), None)
+        return self._cache.store.get(PodGroup, pod.labels.get(PodGroup.member_label, ""), pod.namespace)
 
     def gang_column(self) -> tuple[Numbers, Mapping[int, PodGroup]]:
-        """The number of each pod's gang (0 for none), and the gangs by number."""
-        return self._cache.gangs.column(), self._cache.gangs.by_number
+        """The number of each pod's PodGroup (0 for none), and the groups by number. `Cluster.gangs` is faster."""
+        groups, numbers = dict(enumerate(self._cache.store.all(PodGroup), 1)), np.zeros_like(self.row)
+        for number, group in groups.items():
+            numbers[self._slots_of(group)] = number
+        return numbers, groups
+
+    def _slots_of(self, gang: PodGroup) -> list[int]:
+        return self._cache.placed.queries.search(PodQuery((PodSelector(gang.selector, [gang.namespace]),), True))
 
     def members(self, gang: PodGroup) -> list[Pod]:
         """A gang's placed pods that are not on their way out."""
-        query = PodQuery((PodSelector(gang.selector, frozenset([gang.namespace])),), terminating=False)
-        table = self._table
-        return [table.pods[slot] for slot in self._cache.placed.queries.search(query) if table.due[slot] == math.inf]
+        return [self.pod(slot) for slot in self._slots_of(gang) if self._table.due[slot] == math.inf]
 
     def allowance(self, limit: DisruptionBudget | PodGroup) -> int:
         """How many more of its pods a budget or a gang can lose. Evictions still in flight are taken off."""
         if isinstance(limit, PodGroup):
             return len(self.members(limit)) - limit.spec.min_member
-        return self._cache.charges.allowance(limit)
+        return self._cache.disruptions.allowance(limit)

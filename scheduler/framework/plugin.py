@@ -1,7 +1,7 @@
 """The extension points, in the order that a pod meets them. A plugin subclasses one or several.
 
-Plugins keep no cluster state: they read the `Cluster` that they are handed. Only `pre_bind`, `bind`, `post_bind` and
-`refresh` may wait.
+Plugins keep no cluster state themselves: they read the `Cluster` that they are handed, and the indexes that they
+declare. Only the `async` methods may wait.
 """
 
 from abc import ABC, abstractmethod
@@ -12,14 +12,17 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from scheduler.cache.changes import ANY_CHANGE, Change, Event
 from scheduler.cache.columns import Indexes, Mask, Numbers
+from scheduler.cache.events import Event
 from scheduler.framework.api import Api, Binding
 from scheduler.framework.cluster import Cluster
+from scheduler.framework.index import Index
 from scheduler.framework.preemption import Attempt, Proposal
 from scheduler.framework.results import Narrowed, Refusal, Rejection, Skip
+from scheduler.model.change import ANY_CHANGE, Change
 from scheduler.model.meta import Object
 from scheduler.model.pod import Pod
+from scheduler.model.resource import Permission
 
 FilterState = TypeVar("FilterState")
 ScoreState = TypeVar("ScoreState")
@@ -34,16 +37,32 @@ class PluginArgs(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel, defer_build=True)
 
 
+class Sample(NamedTuple):
+    """One value of one of a plugin's `gauges`."""
+
+    name: str
+    value: float
+    labels: Mapping[str, str] = {}
+
+
 class Plugin(ABC):
+    """The base of every extension point. Its attributes tell Berth what the plugin reads, writes and waits for."""
+
     name: ClassVar[str]
     """As written in the configuration. By default the class's name."""
     Args: ClassVar[type[BaseModel]] = PluginArgs
     watches: Sequence[type[Object]] = ()
     """The kinds that it reads besides pods and nodes. No other kind is watched."""
+    indexes: Sequence[type[Index]] = ()
+    """The indexes that it reads with `cluster.index`."""
+    permissions: Sequence[Permission] = ()
+    """What RBAC must allow for its calls of `Api` and for its evictions. Listing and watching need not be named."""
+    gauges: ClassVar[Mapping[str, str]] = {}
+    """The name and help text of each Prometheus gauge that `measure` reports."""
     wakes_on: Change = ANY_CHANGE
-    """The changes that may help a pod that it turned away. A new node counts in any case."""
+    """The changes that may help a pod that it rejected. A new node, and its own custom kinds, count in any case."""
     judges_by_shape: ClassVar[bool] = False
-    """Promises one verdict for all pods with an equal `Pod.shape`, so that one retry speaks for them all."""
+    """Promises the same answer for all pods with an equal `Pod.shape`, so that only one of them need be retried."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -56,6 +75,10 @@ class Plugin(ABC):
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
         """Narrows `wakes_on`. It must pick every pod that the event might turn from failing to passing somewhere."""
         return True
+
+    def measure(self, cluster: Cluster) -> Iterable[Sample]:
+        """The present values of its `gauges`. It is called for each scrape."""
+        return ()
 
 
 class PreEnqueuePlugin(Plugin):
@@ -102,7 +125,7 @@ class FilterPlugin(Plugin, Generic[FilterState]):
     reports_all: ClassVar[bool] = False
     """Whether the message counts each of its rejections of a node, or just the first."""
     judges_node_alone: ClassVar[bool] = False
-    """Promises that a verdict rests only on that node and its pods. `wakes` is then asked about each new node too."""
+    """Promises that its answer rests only on that node and its pods. `wakes` is then asked about each new node too."""
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> FilterState | Narrowed[FilterState] | Refusal | Skip:
         """Prepares what `filter` gets. By default that is the pod."""
@@ -110,7 +133,7 @@ class FilterPlugin(Plugin, Generic[FilterState]):
 
     @abstractmethod
     def filter(self, state: FilterState, cluster: Cluster, nodes: Mask, /) -> Iterable[Rejection]:
-        """Judges all nodes at once. Only the verdicts on `nodes` are used."""
+        """Checks all nodes at once. Only the answers for `nodes` are used."""
 
 
 class PostFilterPlugin(Plugin):
@@ -140,6 +163,12 @@ class PreBindPlugin(Plugin):
     async def pre_bind(self, binding: Binding) -> None:
         """May wait as long as it needs. The pod keeps its room and holds up no other."""
 
+    def simulate_pre_bind(
+        self, pod: Pod, node_name: str, reserved: Mapping[Hashable, object], cluster: Cluster
+    ) -> Iterable[Object]:
+        """The objects as `pre_bind` would leave them. `simulate` and the test kit store these instead of running it."""
+        return ()
+
 
 class BindPlugin(Plugin):
     @abstractmethod
@@ -154,7 +183,18 @@ class PostBindPlugin(Plugin):
 
 class RefreshPlugin(Plugin):
     refresh_seconds: float = 30.0
+    refresh_required: bool = False
+    """Whether its profile schedules nothing, and Berth is not ready, until a `refresh` has succeeded."""
 
     @abstractmethod
     async def refresh(self, api: Api) -> bool | None:
         """Fetches outside data: before the first pod, then periodically. Return False if nothing changed."""
+
+
+class ControllerPlugin(Plugin):
+    @abstractmethod
+    async def control(self, cluster: Cluster, api: Api) -> None:
+        """Runs on the leader until it is cancelled, to write status for example. It is started again if it raises.
+
+        However many profiles enable the plugin, only the first one's instance runs.
+        """

@@ -11,13 +11,10 @@ from scheduler.framework.cluster import Cluster
 from scheduler.framework.findings import Finding
 from scheduler.model.pod import Pod
 
-STUCK_AFTER = 60.0
-"""Seconds past its grace period after which a victim, or its volume, is no longer waited for."""
-
 
 class Trial(Protocol):
     def remove(self, pod: Pod) -> None:
-        """Takes a placed pod away, with its volume attachments, until the trial ends."""
+        """Takes a placed pod away, with its volume attachments and whatever else only it held, until the trial ends."""
 
     def restore(self, pod: Pod) -> None:
         """Puts back a pod that this trial removed."""
@@ -46,7 +43,7 @@ class Attempt(Protocol):
 
     @property
     def detaching(self) -> bool:
-        """Whether some volumes that no pod uses are expected to detach. The filters already see them as gone."""
+        """Whether volumes or other things that no pod uses are about to be released. The filters see them as free."""
 
     @property
     def wanted(self) -> int:

@@ -2,33 +2,13 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import msgspec
 
 from scheduler.kube.client import Client
-from scheduler.model.resource import Resource
+from scheduler.model.resource import Permission, Resource
 
 _REVIEWS = Resource("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews")
-
-
-@dataclass(frozen=True, slots=True)
-class Permission:
-    """One RBAC verb on one resource. No namespace means all of them, and no name means any."""
-
-    verb: str
-    resource: Resource
-    subresource: str = ""
-    namespace: str = ""
-    name: str = ""
-
-    def __str__(self) -> str:
-        text = f"{self.verb} {self.resource}"
-        if self.subresource:
-            text += f"/{self.subresource}"
-        if self.name:
-            text += f" named {self.name}"
-        return f"{text} in namespace {self.namespace}" if self.namespace else text
 
 
 async def missing_permissions(client: Client, needs: Iterable[Permission]) -> list[Permission]:

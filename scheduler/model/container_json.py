@@ -1,4 +1,4 @@
-"""Boils a pod's containers down to requests and host ports, once for all of its replicas."""
+"""Works out a pod's requests and host ports from its containers' JSON, once for all of its replicas."""
 
 from collections.abc import Mapping
 from functools import lru_cache

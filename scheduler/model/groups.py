@@ -1,56 +1,38 @@
-"""Objects that gather pods: namespaces, services, controllers, disruption budgets and gangs."""
+"""Objects that gather pods: namespaces, Services, disruption budgets and PodGroups."""
 
 from datetime import datetime
 
+from scheduler.model.change import Change
 from scheduler.model.meta import Fields, Object
 from scheduler.model.quantity import Quantity, parse_amounts
-from scheduler.model.selectors import Selector, SelectorFields, label_selector
+from scheduler.model.resource import DISRUPTION_BUDGETS, NAMESPACES, POD_GROUPS, SERVICES
+from scheduler.model.selectors import Selector, SelectorFields
 
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
 
 class Namespace(Object, frozen=True):
-    pass
+    resource = NAMESPACES
+    change_flag = Change.NAMESPACE
 
 
-class _MapSelector(Fields, frozen=True):
+class _ServiceSpec(Fields, frozen=True):
     selector: dict[str, str] = {}
 
 
-class _FullSelector(Fields, frozen=True):
-    selector: SelectorFields | None = None
+class Service(Object, frozen=True):
+    resource = SERVICES
+    change_flag = Change.WORKLOAD
 
-
-class _SelectsByMap(Object, frozen=True):
-    spec: _MapSelector = _MapSelector()
+    spec: _ServiceSpec = _ServiceSpec()
 
     @property
     def selector(self) -> Selector:
         return Selector.of(self.spec.selector)
 
 
-class _Selects(Object, frozen=True):
-    spec: _FullSelector = _FullSelector()
-
-    @property
-    def selector(self) -> Selector:
-        return label_selector(self.spec.selector)
-
-
-class Service(_SelectsByMap, frozen=True):
-    pass
-
-
-class ReplicationController(_SelectsByMap, frozen=True):
-    pass
-
-
-class ReplicaSet(_Selects, frozen=True):
-    pass
-
-
-class StatefulSet(_Selects, frozen=True):
-    pass
+class _BudgetSpec(Fields, frozen=True):
+    selector: SelectorFields | None = None
 
 
 class _BudgetStatus(Fields, frozen=True):
@@ -58,8 +40,16 @@ class _BudgetStatus(Fields, frozen=True):
     disrupted_pods: dict[str, datetime | None] = {}
 
 
-class DisruptionBudget(_Selects, frozen=True):
+class DisruptionBudget(Object, frozen=True):
+    resource = DISRUPTION_BUDGETS
+    change_flag = Change.DISRUPTION_BUDGET
+
+    spec: _BudgetSpec = _BudgetSpec()
     status: _BudgetStatus = _BudgetStatus()
+
+    @property
+    def selector(self) -> Selector:
+        return Selector.parse(self.spec.selector)
 
 
 class _PodGroupSpec(Fields, frozen=True):
@@ -78,6 +68,12 @@ class _PodGroupStatus(Fields, frozen=True):
 
 
 class PodGroup(Object, frozen=True):
+    """The PodGroup of the scheduler-plugins project. A pod joins one by naming it in the label `member_label`."""
+
+    resource = POD_GROUPS
+    change_flag = Change.POD_GROUP
+    member_label = POD_GROUP_LABEL
+
     spec: _PodGroupSpec = _PodGroupSpec()
     status: _PodGroupStatus = _PodGroupStatus()
 

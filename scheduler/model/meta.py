@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import msgspec
+
+from scheduler.model.change import Change
+from scheduler.model.resource import Resource
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -42,7 +45,7 @@ NO_LABELS: Labels = FrozenMap()
 
 
 class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False):
-    """A piece of an object, shaped as the API server sends it. Unnamed fields are skipped."""
+    """Part of an API object, such as its spec. Names are snake_case here and camelCase in JSON; others are skipped."""
 
 
 class Owner(Fields, frozen=True):
@@ -66,7 +69,13 @@ class Meta(Fields, frozen=True):
 
 
 class Object(Fields, frozen=True):
-    """Any API object but a pod or a node, which are converted further because there are so many."""
+    """The base of every kind that a plugin `watches`. A subclass names its `resource` and the fields that it reads.
+
+    Pods and nodes are not Objects: there are so many that they are converted to a more compact form.
+    """
+
+    resource: ClassVar[Resource]
+    change_flag: ClassVar[Change] = Change.OBJECT
 
     metadata: Meta
 
@@ -85,6 +94,10 @@ class Object(Fields, frozen=True):
     @property
     def resource_version(self) -> str:
         return self.metadata.resource_version
+
+    @property
+    def controller(self) -> Owner | None:
+        return controller_of(self.metadata.owner_references)
 
 
 def controller_of(owners: tuple[Owner, ...]) -> Owner | None:

@@ -2,17 +2,17 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from typing import ClassVar
 
 import msgspec
 
 from scheduler.model.meta import NO_LABELS, Fields, FrozenMap, Labels, Meta
 from scheduler.model.quantity import Quantity, parse_amounts
+from scheduler.model.resource import NODES, Resource
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
-REGION = "topology.kubernetes.io/region"
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
-BETA_REGION = "failure-domain.beta.kubernetes.io/region"
 
 HARD_EFFECTS = ("NoSchedule", "NoExecute")
 
@@ -45,6 +45,8 @@ def untolerated(
 
 
 class Node(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
+    resource: ClassVar[Resource] = NODES
+
     name: str
     uid: str = ""
     resource_version: str = ""
@@ -62,6 +64,14 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
     @property
     def namespace(self) -> str:
         return ""
+
+    def untolerated(self, tolerations: tuple[Toleration, ...]) -> list[Taint]:
+        """The taints that keep a pod with these tolerations off the node."""
+        return untolerated(self.taints, tolerations)
+
+    def placeholder(self) -> "Node":
+        """Stands in for a node that Berth cannot handle. It keeps its labels, and has room for nothing."""
+        return msgspec.structs.replace(self, taints=(), unschedulable=True, allocatable={}, images={})
 
 
 class _Image(Fields, frozen=True):
@@ -108,12 +118,7 @@ class _BareNode(Fields, frozen=True):
 
 
 def opaque_node(raw: bytes | msgspec.Raw) -> Node:
-    """Stands in for a node that will not decode. It keeps its place in the topology, and has room for nothing."""
+    """The placeholder for a node that will not decode."""
     meta = msgspec.json.decode(raw, type=_BareNode).metadata
-    return Node(
-        name=meta.name,
-        uid=meta.uid,
-        resource_version=meta.resource_version,
-        labels=FrozenMap(meta.labels),
-        unschedulable=True,
-    )
+    labels = FrozenMap(meta.labels)
+    return Node(name=meta.name, uid=meta.uid, resource_version=meta.resource_version, labels=labels).placeholder()

@@ -1,7 +1,7 @@
-"""A pod as scheduling sees it. Replicas share everything but their identity."""
+"""A pod as scheduling sees it. Replicas share the objects that hold their equal fields."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import msgspec
 
@@ -9,6 +9,7 @@ from scheduler.model.disks import Disk, VolumeId
 from scheduler.model.meta import NO_LABELS, Labels, Owner
 from scheduler.model.node import Toleration
 from scheduler.model.requests import Requests
+from scheduler.model.resource import PODS, Resource
 from scheduler.model.rules import AffinityTerm, NodeAffinity, SpreadConstraint
 from scheduler.model.selectors import EVERYTHING, Selector
 
@@ -44,7 +45,9 @@ class ScheduledCondition(NamedTuple):
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
-    """Times are seconds since the epoch."""
+    """The parts of a pod that scheduling reads. Times are seconds since the epoch."""
+
+    resource: ClassVar[Resource] = PODS
 
     namespace: str
     name: str
@@ -114,6 +117,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
         )
 
     @property
+    def importance(self) -> tuple[int, float, str]:
+        """A sort key that puts first the pod that is most worth keeping: higher priority, then earlier start."""
+        return -self.priority, NOT_STARTED if self.started is None else self.started, self.uid
+
+    @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
@@ -126,8 +134,3 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
 
     def __repr__(self) -> str:
         return f"<Pod {self}>"
-
-
-def importance(pod: Pod) -> tuple[int, float, str]:
-    """Sorts the pod that is most worth keeping first."""
-    return -pod.priority, NOT_STARTED if pod.started is None else pod.started, pod.uid

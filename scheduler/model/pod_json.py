@@ -242,18 +242,23 @@ def decode_pod(raw: bytes | Raw) -> Pod:
 
 
 def opaque_pod(raw: bytes | Raw, problem: str) -> Pod:
-    """Stands in for a pod that will not decode.
+    """The placeholder for a pod that will not decode."""
+    wire = msgspec.json.decode(raw, type=_BarePod)
+    return placeholder_pod(wire.metadata, wire.spec, problem)
+
+
+def placeholder_pod(identity: _Identity | Pod, target: _Target | Pod, problem: str) -> Pod:
+    """Stands in for a pod that Berth cannot handle.
 
     Nobody knows what it holds, so it fills its node and outranks every preemptor. It is never bound.
     """
-    wire = msgspec.json.decode(raw, type=_BarePod)
     return Pod(
-        namespace=wire.metadata.namespace,
-        name=wire.metadata.name,
-        uid=wire.metadata.uid,
-        resource_version=wire.metadata.resource_version,
-        scheduler_name=wire.spec.scheduler_name,
-        node_name=wire.spec.node_name,
+        namespace=identity.namespace,
+        name=identity.name,
+        uid=identity.uid,
+        resource_version=identity.resource_version,
+        scheduler_name=target.scheduler_name,
+        node_name=target.node_name,
         priority=2**31 - 1,
         unsupported=(f"a spec that it cannot read ({problem})",),
         requests=Requests(FrozenMap({"pods": 2**31}), FrozenMap(), FrozenMap()),

@@ -34,8 +34,13 @@ def in_units(resource: str, amount: int) -> int:
     return -(-amount // (NANO // 1000 if resource == "cpu" else NANO))
 
 
+def parse_amount(resource: str, quantity: Quantity) -> int:
+    """A quantity such as `500m` or `2Gi` in the scheduler's unit. Raises ValueError if it is no quantity."""
+    return in_units(resource, nanos(quantity))
+
+
 def parse_amounts(quantities: Mapping[str, Quantity]) -> dict[str, int]:
-    return {resource: in_units(resource, nanos(quantity)) for resource, quantity in quantities.items()}
+    return {resource: parse_amount(resource, quantity) for resource, quantity in quantities.items()}
 
 
 def format_amount(resource: str, amount: int) -> str:

@@ -1,6 +1,6 @@
-"""Where a kind of object lives in the Kubernetes API."""
+"""Where a kind of object lives in the Kubernetes API, and what RBAC may allow on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 
@@ -11,6 +11,8 @@ class Resource:
     kind: str
     api_version: str
     plural: str
+    namespaced: bool = field(default=True, compare=False, kw_only=True)
+    """Whether an object in a file that names no namespace gets the default one."""
 
     @property
     def group(self) -> str:
@@ -31,22 +33,41 @@ class Resource:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
+@dataclass(frozen=True, slots=True)
+class Permission:
+    """One RBAC verb on one resource. No namespace means all of them, and no name means any."""
+
+    verb: str
+    resource: Resource
+    subresource: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        text = f"{self.verb} {self.resource}"
+        if self.subresource:
+            text += f"/{self.subresource}"
+        if self.name:
+            text += f" named {self.name}"
+        return f"{text} in namespace {self.namespace}" if self.namespace else text
+
+
 PODS = Resource("Pod", "v1", "pods")
-NODES = Resource("Node", "v1", "nodes")
-NAMESPACES = Resource("Namespace", "v1", "namespaces")
+NODES = Resource("Node", "v1", "nodes", namespaced=False)
+NAMESPACES = Resource("Namespace", "v1", "namespaces", namespaced=False)
 SERVICES = Resource("Service", "v1", "services")
 REPLICATION_CONTROLLERS = Resource("ReplicationController", "v1", "replicationcontrollers")
-VOLUMES = Resource("PersistentVolume", "v1", "persistentvolumes")
+VOLUMES = Resource("PersistentVolume", "v1", "persistentvolumes", namespaced=False)
 CLAIMS = Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
 REPLICA_SETS = Resource("ReplicaSet", "apps/v1", "replicasets")
 STATEFUL_SETS = Resource("StatefulSet", "apps/v1", "statefulsets")
-STORAGE_CLASSES = Resource("StorageClass", "storage.k8s.io/v1", "storageclasses")
-CSI_NODES = Resource("CSINode", "storage.k8s.io/v1", "csinodes")
-CSI_DRIVERS = Resource("CSIDriver", "storage.k8s.io/v1", "csidrivers")
+STORAGE_CLASSES = Resource("StorageClass", "storage.k8s.io/v1", "storageclasses", namespaced=False)
+CSI_NODES = Resource("CSINode", "storage.k8s.io/v1", "csinodes", namespaced=False)
+CSI_DRIVERS = Resource("CSIDriver", "storage.k8s.io/v1", "csidrivers", namespaced=False)
 STORAGE_CAPACITIES = Resource("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities")
-ATTACHMENTS = Resource("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments")
+ATTACHMENTS = Resource("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", namespaced=False)
 DISRUPTION_BUDGETS = Resource("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets")
-PRIORITY_CLASSES = Resource("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses")
+PRIORITY_CLASSES = Resource("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", namespaced=False)
 POD_GROUPS = Resource("PodGroup", "scheduling.x-k8s.io/v1alpha1", "podgroups")
 EVENTS = Resource("Event", "events.k8s.io/v1", "events")
 LEASES = Resource("Lease", "coordination.k8s.io/v1", "leases")

@@ -15,7 +15,6 @@ from scheduler.model.selectors import (
     PodSelector,
     Selector,
     SelectorFields,
-    label_selector,
 )
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -71,9 +70,9 @@ class _PodTerm(Fields, frozen=True):
     namespace_selector: SelectorFields | None = None
 
     def canonical(self, own_namespace: str, *, repels: bool, weight: int = 0) -> AffinityTerm:
-        by_label = label_selector(self.namespace_selector) if self.namespace_selector else None
+        by_label = Selector.parse(self.namespace_selector) if self.namespace_selector else None
         namespaces = self.namespaces if self.namespaces or by_label else (own_namespace,)
-        pods = PodSelector(label_selector(self.label_selector), frozenset(namespaces), by_label)
+        pods = PodSelector(Selector.parse(self.label_selector), frozenset(namespaces), by_label)
         return AffinityTerm(pods, self.topology_key, repels, weight)
 
 
@@ -119,7 +118,7 @@ class SpreadFields(Fields, frozen=True):
     node_taints_policy: str | None = None
 
     def canonical(self, own_labels: Mapping[str, str]) -> SpreadConstraint:
-        selector = label_selector(self.label_selector)
+        selector = Selector.parse(self.label_selector)
         if selector != NOTHING:
             own = {key: own_labels[key] for key in self.match_label_keys if key in own_labels}
             selector = Selector.of(own, selector.requirements)

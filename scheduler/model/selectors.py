@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from scheduler.model.meta import Fields
 
@@ -55,6 +55,11 @@ class Selector(NamedTuple):
         """Selects what has all of `labels` and meets `more`."""
         return cls(tuple(sorted({*(Requirement(key, "In", (value,)) for key, value in labels.items()), *more})))
 
+    @classmethod
+    def parse(cls, fields: "SelectorFields | None") -> "Selector":
+        """An absent selector selects nothing, and an empty one everything."""
+        return NOTHING if fields is None else cls.of(fields.match_labels, all_of(fields.match_expressions).requirements)
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         for requirement in self.requirements:  # noqa: SIM110 - a generator would double the cost of a hot call
             if not requirement.accepts(labels.get(requirement.key)):
@@ -99,12 +104,29 @@ class NodeSelector(NamedTuple):
         return " or ".join(str(Selector(t.labels.requirements + t.fields.requirements)) for t in self.terms)
 
 
-class PodSelector(NamedTuple):
-    """Pods with certain labels, in the listed namespaces or in those that `namespace_selector` picks."""
-
+class _PodSelector(NamedTuple):
     labels: Selector
     namespaces: frozenset[str]
     namespace_selector: Selector | None = None
+
+
+class PodSelector(_PodSelector):
+    """Pods with certain labels, in the listed namespaces or in those that `namespace_selector` picks."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        labels: Selector | Mapping[str, str],
+        namespaces: Iterable[str],
+        namespace_selector: Selector | Mapping[str, str] | None = None,
+    ) -> Self:
+        if not isinstance(labels, Selector):
+            labels = Selector.of(labels)
+        if not isinstance(namespace_selector, Selector | None):
+            namespace_selector = Selector.of(namespace_selector)
+        names = frozenset([namespaces] if isinstance(namespaces, str) else namespaces)
+        return super().__new__(cls, labels, names, namespace_selector)
 
     def matches(self, namespace: str, labels: Mapping[str, str], namespace_labels: Mapping[str, str]) -> bool:
         return (
@@ -123,6 +145,8 @@ class RequirementFields(Fields, frozen=True):
 
 
 class SelectorFields(Fields, frozen=True):
+    """A label selector as it appears in an object. `Selector.parse` makes it usable."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[RequirementFields, ...] = ()
 
@@ -146,10 +170,3 @@ class NodeSelectorFields(Fields, frozen=True):
 
 def all_of(requirements: Iterable[RequirementFields]) -> Selector:
     return Selector.of({}, (requirement.canonical() for requirement in requirements))
-
-
-def label_selector(wire: SelectorFields | None) -> Selector:
-    """An absent selector selects nothing, and an empty one everything."""
-    if wire is None:
-        return NOTHING
-    return Selector.of(wire.match_labels, all_of(wire.match_expressions).requirements)

@@ -1,8 +1,10 @@
-"""Volumes, claims, and the storage objects that say where they may go."""
+"""PersistentVolumes, their claims and StorageClasses."""
 
-from scheduler.model.disks import InTreeSource, VolumeId
+from scheduler.model.change import Change
+from scheduler.model.disks import MIGRATED_DRIVERS, InTreeSource, VolumeId
 from scheduler.model.meta import Fields, Object
-from scheduler.model.quantity import Quantity, in_units, nanos
+from scheduler.model.quantity import Quantity, parse_amount
+from scheduler.model.resource import CLAIMS, STORAGE_CLASSES, VOLUMES
 from scheduler.model.selectors import (
     NOTHING,
     NodeSelector,
@@ -14,12 +16,7 @@ from scheduler.model.selectors import (
     all_of,
 )
 
-SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
-
-
-def _bytes(quantity: Quantity) -> int:
-    return in_units("storage", nanos(quantity))
 
 
 class _Phase(Fields, frozen=True):
@@ -30,7 +27,7 @@ class _Storage(Fields, frozen=True):
     storage: Quantity = 0
 
     def __post_init__(self) -> None:
-        _bytes(self.storage)
+        parse_amount("storage", self.storage)
 
 
 class ClaimRef(Fields, frozen=True):
@@ -62,12 +59,15 @@ class _VolumeSpec(InTreeSource, frozen=True):
 class Volume(Object, frozen=True):
     """A PersistentVolume."""
 
+    resource = VOLUMES
+    change_flag = Change.VOLUME
+
     spec: _VolumeSpec = _VolumeSpec()
     status: _Phase = _Phase()
 
     @property
     def size(self) -> int:
-        return _bytes(self.spec.capacity.storage)
+        return parse_amount("storage", self.spec.capacity.storage)
 
     @property
     def class_name(self) -> str:
@@ -103,12 +103,15 @@ class _ClaimSpec(Fields, frozen=True):
 class Claim(Object, frozen=True):
     """A PersistentVolumeClaim."""
 
+    resource = CLAIMS
+    change_flag = Change.CLAIM
+
     spec: _ClaimSpec = _ClaimSpec()
     status: _Phase = _Phase()
 
     @property
     def size(self) -> int:
-        return _bytes(self.spec.resources.requests.storage)
+        return parse_amount("storage", self.spec.resources.requests.storage)
 
     @property
     def class_name(self) -> str:
@@ -132,9 +135,17 @@ class _Topology(Fields, frozen=True):
 
 
 class StorageClass(Object, frozen=True):
+    resource = STORAGE_CLASSES
+    change_flag = Change.STORAGE_CLASS
+
     provisioner: str = ""
     volume_binding_mode: str | None = None
     allowed_topologies: tuple[_Topology, ...] = ()
+
+    @property
+    def driver(self) -> str:
+        """The CSI driver that attaches its volumes."""
+        return MIGRATED_DRIVERS.get(self.provisioner, self.provisioner)
 
     @property
     def delays_binding(self) -> bool:
@@ -145,72 +156,3 @@ class StorageClass(Object, frozen=True):
         """The nodes that it can provision for, or None for all."""
         terms = tuple(NodeTerm(topology.selector()) for topology in self.allowed_topologies)
         return NodeSelector(terms) if terms else None
-
-
-class _Allocatable(Fields, frozen=True):
-    count: int | None = None
-
-
-class _NodeDriver(Fields, frozen=True):
-    name: str = ""
-    allocatable: _Allocatable = _Allocatable()
-
-
-class _CsiNodeSpec(Fields, frozen=True):
-    drivers: tuple[_NodeDriver, ...] | None = None
-
-
-class CsiNode(Object, frozen=True):
-    spec: _CsiNodeSpec = _CsiNodeSpec()
-
-    @property
-    def limits(self) -> dict[str, int | None]:
-        """The attach limit of each driver that runs on the node, or None where it states none."""
-        return {driver.name: driver.allocatable.count for driver in self.spec.drivers or ()}
-
-    @property
-    def migrated_plugins(self) -> list[str]:
-        return self.metadata.annotations.get("storage.alpha.kubernetes.io/migrated-plugins", "").split(",")
-
-
-class _CsiDriverSpec(Fields, frozen=True):
-    storage_capacity: bool = False
-
-
-class CsiDriver(Object, frozen=True):
-    spec: _CsiDriverSpec = _CsiDriverSpec()
-
-
-class StorageCapacity(Object, frozen=True):
-    """A CSIStorageCapacity."""
-
-    storage_class_name: str = ""
-    node_topology: SelectorFields | None = None
-    capacity: Quantity | None = None
-    maximum_volume_size: Quantity | None = None
-
-    def __post_init__(self) -> None:
-        _bytes(self.capacity or 0)
-        _bytes(self.maximum_volume_size or 0)
-
-    @property
-    def largest_volume(self) -> int:
-        """In bytes; -1 when it states no size."""
-        size = self.capacity if self.maximum_volume_size is None else self.maximum_volume_size
-        return -1 if size is None else _bytes(size)
-
-
-class _AttachmentSource(Fields, frozen=True):
-    persistent_volume_name: str = ""
-
-
-class _AttachmentSpec(Fields, frozen=True):
-    attacher: str = ""
-    node_name: str = ""
-    source: _AttachmentSource = _AttachmentSource()
-
-
-class Attachment(Object, frozen=True):
-    """A VolumeAttachment."""
-
-    spec: _AttachmentSpec = _AttachmentSpec()

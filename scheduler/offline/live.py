@@ -1,4 +1,4 @@
-"""Owns reading a live cluster once, with nothing but GETs, and noting what may not be read."""
+"""Reads a live cluster once, with nothing but GETs, and notes what the user may not read."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -11,11 +11,11 @@ import msgspec
 from scheduler.config import InputError, Place, Problem
 from scheduler.kube.client import ApiError, Client, CredentialsError, KubeError, load_credentials
 from scheduler.kube.listing import list_all
+from scheduler.kube.objects import reader
 from scheduler.kube.wire import Json as RawJson
 from scheduler.kube.wire import at_any_depth
-from scheduler.model.kinds import DECODERS, RESOURCES, UNFINISHED_PODS, AnyObject
+from scheduler.model.kinds import UNFINISHED_PODS, AnyObject, Kind
 from scheduler.model.pod import Pod
-from scheduler.model.pod_json import decode_pod, opaque_pod
 from scheduler.model.resource import PODS, PRIORITY_CLASSES, Resource
 from scheduler.offline.manifests import Manifest, adopt
 from scheduler.offline.manifests.manifest import Json
@@ -37,6 +37,8 @@ class Access(NamedTuple):
 
 
 class LiveCluster:
+    """Lists objects for the offline commands. A kind that is forbidden or not served is noted, and is no error."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self.namespace = client.credentials.namespace
@@ -45,7 +47,7 @@ class LiveCluster:
 
     async def pod(self, namespace: str, name: str) -> Pod | None:
         try:
-            return _read_pod(await self.client.request("GET", PODS, namespace=namespace, name=name))
+            return reader(Pod)(await self.client.request("GET", PODS, namespace=namespace, name=name))
         except ApiError as error:
             if error.status == 403:
                 raise Unreadable(f"missing permission: get pods in namespace {namespace}") from None
@@ -53,15 +55,16 @@ class LiveCluster:
                 raise
         return None
 
-    async def objects(self, kinds: Iterable[type[AnyObject]]) -> list[AnyObject]:
+    async def objects(self, kinds: Iterable[Kind]) -> list[AnyObject]:
         """As the scheduler reads them. A kind that may not be listed is left out, and added to `forbidden`."""
-        decoders = {kind: _read_pod if kind is Pod else at_any_depth(DECODERS[kind]) for kind in kinds}
-        return await self._list_each({RESOURCES[kind]: decode for kind, decode in decoders.items()})
+        return await self._list_each([(kind.resource, reader(kind)) for kind in kinds])
 
     async def manifests(
         self, resources: Iterable[Resource], *, where: Callable[[Json], bool] = lambda body: True
     ) -> list[Manifest]:
         """The same as whole manifests."""
+
+        resources = list(dict.fromkeys(resources))
 
         def decoder(resource: Resource) -> Callable[[RawJson], Json]:
             def decode(raw: RawJson) -> Json:
@@ -71,15 +74,15 @@ class LiveCluster:
 
             return at_any_depth(decode)
 
-        bodies = await self._list_each({resource: decoder(resource) for resource in resources})
-        return adopt(filter(where, bodies), origin="the cluster").manifests
+        bodies = await self._list_each([(resource, decoder(resource)) for resource in resources])
+        return adopt(filter(where, bodies), origin="the cluster", watched=resources).manifests
 
     def require(self, resources: Iterable[Resource]) -> None:
         if lacking := self.forbidden.intersection(resources):
             raise Unreadable(f"missing permission: {permissions(lacking)}")
 
-    async def _list_each(self, decoders: dict[Resource, Callable[[RawJson], T]]) -> list[T]:
-        tasks = [asyncio.create_task(self._list(resource, decode)) for resource, decode in decoders.items()]
+    async def _list_each(self, decoders: list[tuple[Resource, Callable[[RawJson], T]]]) -> list[T]:
+        tasks = [asyncio.create_task(self._list(resource, decode)) for resource, decode in decoders]
         try:
             return [item for items in await asyncio.gather(*tasks) for item in items]
         finally:
@@ -124,10 +127,3 @@ async def connect(access: Access) -> AsyncIterator[LiveCluster]:
 
 def permissions(resources: Iterable[Resource]) -> str:
     return ", ".join(sorted(f"list {resource}" for resource in resources))
-
-
-def _read_pod(raw: RawJson) -> Pod:
-    try:
-        return at_any_depth(decode_pod)(raw)
-    except ValueError as error:
-        return opaque_pod(raw, str(error))

@@ -1,6 +1,6 @@
-"""The built-in plugins. They use only the public plugin API and the object model."""
+"""The built-in plugins. They import nothing from Berth but the public plugin API and each other."""
 
-from scheduler.framework import Plugin
+from scheduler.framework import Index, Node, Object, Plugin, Pod
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from scheduler.plugins.coscheduling import Coscheduling
 from scheduler.plugins.default_binder import DefaultBinder
@@ -11,15 +11,12 @@ from scheduler.plugins.node_name import NodeName
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
-from scheduler.plugins.node_volume_limits import NodeVolumeLimits
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
 from scheduler.plugins.preemption import CrossNodePreemption, DefaultPreemption
 from scheduler.plugins.priority_sort import PrioritySort
 from scheduler.plugins.scheduling_gates import SchedulingGates
 from scheduler.plugins.taint_toleration import TaintToleration
-from scheduler.plugins.volume_binding import VolumeBinding
-from scheduler.plugins.volume_restrictions import VolumeRestrictions
-from scheduler.plugins.volume_zone import VolumeZone
+from scheduler.plugins.volumes import STORAGE_INDEXES, NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone
 
 DEFAULT_PLUGINS: dict[type[Plugin], int] = {
     SchedulingGates: 0,
@@ -44,3 +41,9 @@ DEFAULT_PLUGINS: dict[type[Plugin], int] = {
 """kube-scheduler's default set in its order, each with its score weight."""
 
 OPTIONAL_PLUGINS: tuple[type[Plugin], ...] = (CrossNodePreemption, Coscheduling)
+
+SHARED_INDEXES: tuple[type[Index], ...] = STORAGE_INDEXES
+"""The indexes behind the parts of `Cluster` that every plugin may use."""
+
+_WATCHED = (kind for plugin in (*DEFAULT_PLUGINS, *OPTIONAL_PLUGINS) for kind in plugin().watches)
+BUILT_IN_KINDS: tuple[type[Pod | Node | Object], ...] = (Pod, Node, *dict.fromkeys(_WATCHED))

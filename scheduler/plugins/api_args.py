@@ -6,15 +6,11 @@ from typing import Annotated, Literal, Self
 import msgspec
 from pydantic import AfterValidator, Field, model_validator
 
-from scheduler.framework import PluginArgs
-from scheduler.model.rules import NodeAffinity, NodeAffinityFields, SpreadConstraint, SpreadFields
-
-_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_QUALIFIED_NAME = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
+from scheduler.framework import NodeAffinityFields, PluginArgs, SpreadConstraint, SpreadFields, is_qualified_name
 
 
 def _qualified(name: str) -> str:
-    if not _QUALIFIED_NAME.fullmatch(name):
+    if not is_qualified_name(name):
         raise ValueError("must be a name such as zone or example.com/zone")
     return name
 
@@ -62,8 +58,8 @@ class NodeAffinityArg(PluginArgs):
     required_during_scheduling_ignored_during_execution: _Required | None = None
     preferred_during_scheduling_ignored_during_execution: list[_Preferred] = []
 
-    def canonical(self) -> NodeAffinity:
-        return msgspec.convert(self.model_dump(by_alias=True), NodeAffinityFields).canonical()
+    def fields(self) -> NodeAffinityFields:
+        return msgspec.convert(self.model_dump(by_alias=True), NodeAffinityFields)
 
 
 class SpreadArg(PluginArgs):

@@ -6,6 +6,7 @@ from pydantic import Field
 from scheduler.framework import (
     MAX_SCORE,
     SKIP,
+    AffinityTerm,
     Change,
     Cluster,
     Event,
@@ -21,11 +22,10 @@ from scheduler.framework import (
     PodSet,
     Rejection,
     ScorePlugin,
+    Selector,
     Skip,
     Topology,
 )
-from scheduler.model.rules import AffinityTerm
-from scheduler.model.selectors import EVERYTHING
 from scheduler.plugins.holders import kept_off_by
 
 _NO_PEER = "node(s) didn't match pod affinity rules"
@@ -112,7 +112,7 @@ def _sought(term: AffinityTerm) -> PodSelector:
     kube-scheduler also tests its namespace selector against no labels, so one that accepts that takes every namespace.
     """
     by_label = term.pods.namespace_selector
-    return term.pods._replace(namespace_selector=EVERYTHING) if by_label and by_label.matches({}) else term.pods
+    return term.pods._replace(namespace_selector=Selector()) if by_label and by_label.matches({}) else term.pods
 
 
 def _lacking_peers(pod: Pod, terms: list[AffinityTerm], cluster: Cluster) -> Iterator[Rejection]:

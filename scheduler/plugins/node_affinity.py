@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,8 @@ from scheduler.framework import (
     Indexes,
     Mask,
     Narrowed,
+    NodeSelector,
+    NodeTerm,
     Numbers,
     PluginArgs,
     Pod,
@@ -22,8 +23,6 @@ from scheduler.framework import (
     Skip,
     normalized,
 )
-from scheduler.model import rules
-from scheduler.model.selectors import NodeSelector, NodeTerm
 from scheduler.plugins.api_args import NodeAffinityArg
 
 _POD_MISMATCH = "node(s) didn't match Pod's node affinity/selector"
@@ -43,9 +42,9 @@ class NodeAffinity(FilterPlugin[Pod], ScorePlugin[_Preferences]):
     judges_by_shape = True
     judges_node_alone = True
 
-    @cached_property
-    def _added(self) -> rules.NodeAffinity:
-        return self.args.added_affinity.canonical() if self.args.added_affinity else rules.NodeAffinity()
+    def __init__(self, args: Args | None = None) -> None:
+        super().__init__(args)
+        self._added = (self.args.added_affinity or NodeAffinityArg()).fields().canonical()
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> Pod | Narrowed[Pod] | Refusal | Skip:
         required = pod.node_affinity.required

@@ -1,24 +1,23 @@
 from collections.abc import Iterator
 
 from scheduler.framework import SKIP, Change, Cluster, Event, FilterPlugin, Hint, Mask, Pod, Rejection, Skip
-from scheduler.model.pod import HostPort
 from scheduler.plugins.holders import kept_off_by
 
 _PORTS_TAKEN = "node(s) didn't have free ports for the requested pod ports"
 
 
-class NodePorts(FilterPlugin[tuple[HostPort, ...]]):
+class NodePorts(FilterPlugin[Pod]):
     """Keeps pods that want the same host port off one node."""
 
     wakes_on = Change.POD_LEFT
     judges_by_shape = True
     judges_node_alone = True
 
-    def pre_filter(self, pod: Pod, cluster: Cluster) -> tuple[HostPort, ...] | Skip:
-        return pod.host_ports or SKIP
+    def pre_filter(self, pod: Pod, cluster: Cluster) -> Pod | Skip:
+        return pod if pod.host_ports else SKIP
 
-    def filter(self, wanted: tuple[HostPort, ...], cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
-        for port in wanted:
+    def filter(self, pod: Pod, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
+        for port in pod.host_ports:
             if holders := cluster.holding_ports([port]):
                 yield kept_off_by(holders, _PORTS_TAKEN, what=f"port {port} is held by")
 

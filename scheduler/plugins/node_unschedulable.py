@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
-from scheduler.framework import SKIP, Change, Cluster, FilterPlugin, Mask, Pod, Rejection, Skip
-from scheduler.model.node import Taint
+from scheduler.framework import SKIP, Change, Cluster, FilterPlugin, Mask, Pod, Rejection, Skip, Taint
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 

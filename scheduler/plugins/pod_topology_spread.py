@@ -27,23 +27,18 @@ from scheduler.framework import (
     Selector,
     Service,
     Skip,
+    SpreadConstraint,
 )
-from scheduler.model.groups import ReplicaSet, ReplicationController, StatefulSet
-from scheduler.model.node import HOSTNAME, ZONE
-from scheduler.model.rules import SpreadConstraint
-from scheduler.model.selectors import EVERYTHING, NOTHING
 from scheduler.plugins.api_args import SpreadArg
+from scheduler.plugins.controllers import CONTROLLERS, ReplicationController
+from scheduler.plugins.node_labels import HOSTNAME, ZONE
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
+_NOTHING = Selector.parse(None)
 _SYSTEM_DEFAULTS = (
-    SpreadConstraint(EVERYTHING, HOSTNAME, max_skew=3, required=False),
-    SpreadConstraint(EVERYTHING, ZONE, max_skew=5, required=False),
+    SpreadConstraint(Selector(), HOSTNAME, max_skew=3, required=False),
+    SpreadConstraint(Selector(), ZONE, max_skew=5, required=False),
 )
-_CONTROLLERS: dict[tuple[str, str], type[ReplicationController | ReplicaSet | StatefulSet]] = {
-    ("v1", "ReplicationController"): ReplicationController,
-    ("apps/v1", "ReplicaSet"): ReplicaSet,
-    ("apps/v1", "StatefulSet"): StatefulSet,
-}
 
 
 class _Spread(NamedTuple):
@@ -66,7 +61,7 @@ class _Spread(NamedTuple):
         return nodes
 
     def peers(self, constraint: SpreadConstraint, cluster: Cluster) -> PodSet:
-        selector = constraint.selector if constraint.selector.requirements else NOTHING
+        selector = constraint.selector if constraint.selector.requirements else _NOTHING
         return cluster.pods(PodSelector(selector, frozenset([self.pod.namespace])), terminating=False)
 
 
@@ -102,7 +97,7 @@ class PodTopologySpread(FilterPlugin[_Spread], ScorePlugin[_Spread]):
         super().__init__(args)
         self._system = self.args.defaulting_type == "System"
         self._defaults = _SYSTEM_DEFAULTS if self._system else [c.canonical() for c in self.args.default_constraints]
-        self.watches = (Service, *_CONTROLLERS.values()) if self._defaults else ()
+        self.watches = (Service, *CONTROLLERS.values()) if self._defaults else ()
 
     def _spread(self, pod: Pod, cluster: Cluster, *, required: bool) -> _Spread | Skip:
         constraints = [each for each in pod.spread or self._defaults if each.required == required]
@@ -165,12 +160,12 @@ class PodTopologySpread(FilterPlugin[_Spread], ScorePlugin[_Spread]):
 def _siblings(pod: Pod, cluster: Cluster) -> Selector:
     """What the pod's Services and its controller all select."""
     requirements = [each for service in cluster.services_of(pod) for each in service.selector.requirements]
-    if (owner := pod.controller) and (kind := _CONTROLLERS.get((owner.api_version, owner.kind))):
+    if (owner := pod.controller) and (kind := CONTROLLERS.get((owner.api_version, owner.kind))):
         controller = cluster.get(kind, owner.name, pod.namespace)
         if isinstance(controller, ReplicationController):
             # kube-scheduler merges these two as maps, so the controller's value for a key replaces a Service's.
             requirements = [each for each in requirements if each.key not in controller.spec.selector]
-        if controller and controller.selector != NOTHING:
+        if controller and controller.selector != _NOTHING:
             requirements += controller.selector.requirements
     return Selector.of({}, requirements)
 

@@ -15,7 +15,6 @@ from scheduler.framework import (
     ScorePlugin,
     normalized,
 )
-from scheduler.model.node import untolerated
 
 
 class TaintToleration(FilterPlugin[Pod], ScorePlugin[Pod]):
@@ -27,7 +26,7 @@ class TaintToleration(FilterPlugin[Pod], ScorePlugin[Pod]):
 
     def filter(self, pod: Pod, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
         def detail(row: int) -> str:
-            return "has taint " + ", ".join(map(str, untolerated(cluster.node(row).taints, pod.tolerations)))
+            return "has taint " + ", ".join(map(str, cluster.node(row).untolerated(pod.tolerations)))
 
         tainted = cluster.untolerated(pod.tolerations) > 0
         yield Rejection(tainted, "node(s) had untolerated taint(s)", resolvable=False, detail=detail)
@@ -38,4 +37,4 @@ class TaintToleration(FilterPlugin[Pod], ScorePlugin[Pod]):
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
         node = cluster.find_node(event.node_name)
-        return node is not None and (lambda pod: not untolerated(node.taints, pod.tolerations))
+        return node is not None and (lambda pod: not node.untolerated(pod.tolerations))

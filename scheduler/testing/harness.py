@@ -1,26 +1,30 @@
 """The daemon's own engine in memory, with a clock that moves only when told."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import asyncio
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from scheduler import framework
-from scheduler.assembly import build_profiles
+from scheduler.assembly import assemble
+from scheduler.assembly.refresh import refresh_plugin
 from scheduler.config import Config, load_config
-from scheduler.engine.profile import Profile
+from scheduler.engine.observer import Observer, PluginError
+from scheduler.engine.profile import watched_kinds
 from scheduler.engine.queue import State
 from scheduler.engine.results import Placement, ScheduleResult
-from scheduler.framework import Plugin, Pod
+from scheduler.framework import Api, Change, Event, Plugin, Pod
 from scheduler.model.kinds import AnyObject
 from scheduler.offline.engine import OfflineEngine
-from scheduler.testing.objects import decode
+from scheduler.testing.objects import decode, decode_as
 
-T = TypeVar("T", bound=Plugin)
+log = logging.getLogger(__name__)
 
+_REFRESH_SECONDS = 60.0
 _START = 1_700_000_000.0
 
 
@@ -41,13 +45,16 @@ class Harness:
 
     `config` is the text of a configuration file, which may enable plugins from `plugin_sources`, as `--plugin` does.
     `plugins` join each of its profiles with weight 1, or take the place of the plugin that has their name.
-    Nothing asynchronous runs: call `refresh`, `pre_bind` and the like yourself.
+    Nothing asynchronous runs by itself: use `refresh`, and call `pre_bind` and the like yourself.
     """
 
     def __init__(self, *plugins: Plugin, config: str = "", plugin_sources: Sequence[str] = (), seed: int = 0) -> None:
         loaded = _load(config)
-        profiles = [_joined(profile, plugins) for profile in build_profiles(loaded, plugin_sources)]
-        self._offline = OfflineEngine(profiles, loaded, now=_START, seed=seed)
+        self._profiles = assemble(loaded, plugin_sources, extra=plugins).profiles
+        self._kinds = watched_kinds(self._profiles)
+        self.errors: list[BaseException] = []
+        """Each exception that a plugin or an index has raised, with its traceback. They are logged too."""
+        self._offline = OfflineEngine(self._profiles, loaded, now=_START, seed=seed, observer=_Errors(self.errors))
         self._engine = self._offline.engine
         self.cluster = self._engine.cluster
         self.attempts: list[tuple[str, Outcome]] = []
@@ -55,13 +62,33 @@ class Harness:
         self.evicted: list[str] = []
 
     def add(self, *items: AnyObject | Mapping[str, Any]) -> None:
-        """Adds or updates pods, nodes, or manifests of any kind that scheduling reads."""
-        for item in items:
-            self._engine.put(decode(item))
+        """Adds or updates pods, nodes or manifests. As in the daemon, a kind that no plugin watches stays unseen."""
+        for item in self._watched(items):
+            self._engine.put(item)
 
     def remove(self, *items: AnyObject | Mapping[str, Any]) -> None:
+        for item in self._watched(items):
+            self._engine.remove(item)
+
+    def _watched(self, items: Iterable[AnyObject | Mapping[str, Any]]) -> Iterator[AnyObject]:
         for item in items:
-            self._engine.remove(decode(item))
+            decoded = (isinstance(item, Mapping) and decode_as(item, self._kinds)) or [decode(item)]
+            yield from (each for each in decoded if type(each) in self._kinds)
+
+    def refresh(self, api: Api | None = None) -> None:
+        """Runs each plugin's `refresh` with `api`, such as a mock, and wakes pods as the daemon would.
+
+        Without `api` it only announces new data, for a test that has given its plugin the data itself.
+        """
+        changed = api is None
+        for profile in self._profiles:
+            if api is None:
+                profile.missing_data.clear()
+                continue
+            for plugin in profile.refreshing:
+                changed |= asyncio.run(refresh_plugin(profile, plugin, api, timeout=_REFRESH_SECONDS))
+        if changed:
+            self._engine.notice(Event(Change.OUTSIDE))
 
     def advance(self, seconds: float) -> None:
         self._offline.now += seconds
@@ -97,13 +124,13 @@ class Harness:
         A pod whose attempt ended in an error waits for `advance`.
         """
         placed = {}
-        for verdicts in self._offline.run(victims_linger=victims_linger):
-            for verdict in verdicts:
-                self.attempts.append((verdict.pod.name, _outcome(verdict)))
-                if isinstance(verdict, Placement):
-                    placed[verdict.pod.name] = verdict.node_name
+        for results in self._offline.run(victims_linger=victims_linger):
+            for result in results:
+                self.attempts.append((result.pod.name, _outcome(result)))
+                if isinstance(result, Placement):
+                    placed[result.pod.name] = result.node_name
                 else:
-                    self.evicted += [victim.pod.name for victim in verdict.victims]
+                    self.evicted += [victim.pod.name for victim in result.victims]
         return placed
 
     @property
@@ -113,11 +140,20 @@ class Harness:
         return {e.pod.name: latest.get(e.pod.name, Outcome()) for e in entries if e.state is not State.IN_FLIGHT}
 
 
-def _outcome(verdict: ScheduleResult) -> Outcome:
-    if isinstance(verdict, Placement):
-        return Outcome(node=verdict.node_name)
-    victims = sorted(victim.pod.name for victim in verdict.victims)
-    return Outcome(message=verdict.message, nominated_node=verdict.nominated_node or None, victims=tuple(victims))
+class _Errors(Observer):
+    def __init__(self, errors: list[BaseException]) -> None:
+        self._errors = errors
+
+    def plugin_failed(self, error: PluginError) -> None:
+        self._errors.append(error.__cause__ or error)
+        log.error("%s", error, exc_info=error.__cause__)
+
+
+def _outcome(result: ScheduleResult) -> Outcome:
+    if isinstance(result, Placement):
+        return Outcome(node=result.node_name)
+    victims = sorted(victim.pod.name for victim in result.victims)
+    return Outcome(message=result.message, nominated_node=result.nominated_node or None, victims=tuple(victims))
 
 
 def _load(text: str) -> Config:
@@ -127,23 +163,3 @@ def _load(text: str) -> Config:
         path = Path(folder, "config.yaml")
         path.write_text(text, encoding="utf-8")
         return load_config(path)
-
-
-def _joined(profile: Profile, plugins: Sequence[Plugin]) -> Profile:
-    def at(point: Any, present: Sequence[T]) -> list[T]:
-        given: list[Any] = [plugin for plugin in plugins if isinstance(plugin, point)]
-        return list({plugin.name: plugin for plugin in (*present, *given)}.values())
-
-    weights = {plugin.name: weight for plugin, weight in profile.scores}
-    scores = at(framework.ScorePlugin, [plugin for plugin, _ in profile.scores])
-    gangs = at(framework.GangPlugin, [profile.gangs] if profile.gangs else [])
-    return replace(
-        profile,
-        pre_enqueue=at(framework.PreEnqueuePlugin, profile.pre_enqueue),
-        queue_sort=at(framework.QueueSortPlugin, [profile.queue_sort])[-1],
-        gangs=gangs[-1] if gangs else None,
-        filters=at(framework.FilterPlugin, profile.filters),
-        post_filters=at(framework.PostFilterPlugin, profile.post_filters),
-        scores=[(plugin, weights.get(plugin.name, 1)) for plugin in scores],
-        reserve=at(framework.ReservePlugin, profile.reserve),
-    )

@@ -1,27 +1,32 @@
 """Pods, nodes and other objects as plugins see them, decoded from manifests as the daemon does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
-from scheduler.model.kinds import AnyObject, from_manifest
+from scheduler.model.kinds import AnyObject, Kind, from_manifest
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
+from scheduler.plugins import BUILT_IN_KINDS
 from scheduler.sandbox import manifests
 
 P = ParamSpec("P")
 T = TypeVar("T", bound=AnyObject)
 
 
-def decode(item: AnyObject | Mapping[str, Any]) -> AnyObject:
+def decode_as(manifest: Mapping[str, Any], kinds: Iterable[Kind]) -> list[AnyObject]:
     """A manifest without a UID gets one from its name, so a second one with that name is an update of the first."""
+    metadata = manifest.get("metadata", {})
+    uid = f"{manifest.get('kind')}/{metadata.get('namespace', '')}/{metadata.get('name', '')}"
+    return from_manifest({**manifest, "metadata": {"uid": uid, **metadata}}, kinds)
+
+
+def decode(item: AnyObject | Mapping[str, Any]) -> AnyObject:
+    """Decodes a manifest of a kind that a built-in plugin reads."""
     if not isinstance(item, Mapping):
         return item
-    kind, metadata = item.get("kind"), item.get("metadata", {})
-    uid = f"{kind}/{metadata.get('namespace', '')}/{metadata.get('name', '')}"
-    decoded = from_manifest({**item, "metadata": {"uid": uid, **metadata}})
-    if decoded is None:
-        raise ValueError(f"scheduling does not read the kind {kind!r} of {item.get('apiVersion')!r}")
-    return decoded
+    for decoded in decode_as(item, BUILT_IN_KINDS):
+        return decoded
+    raise ValueError(f"scheduling does not read the kind {item.get('kind')!r} of {item.get('apiVersion')!r}")
 
 
 def _decoding(build: Callable[P, manifests.Manifest], kind: type[T]) -> Callable[P, T]:

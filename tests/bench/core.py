@@ -13,7 +13,7 @@ import psutil
 from scheduler.assembly import build_profiles
 from scheduler.config import load_config
 from scheduler.engine.engine import Engine
-from scheduler.model.kinds import from_manifest
+from scheduler.testing.objects import decode
 from tests.bench import workloads
 from tests.bench.figures import take_turns
 
@@ -33,7 +33,7 @@ def _decoded(manifest):
     manifest["metadata"]["uid"] = manifest["metadata"]["name"]
     if manifest["kind"] == "Pod":
         manifest["spec"]["schedulerName"] = "berth"
-    return from_manifest(manifest)
+    return decode(manifest)
 
 
 def _microseconds_each(engine, pods):

@@ -111,5 +111,11 @@ def _of_placed_pods(cluster, *, budgets):
     yield "ranks", [placed.pod(slot).name for slot in in_order]
     yield "priorities", set(placed.priorities)
     yield "members", {g.name: {pod.name for pod in placed.members(g)} for g in cluster.all(PodGroup)}
+    (index,) = cluster.gangs
+    yield "spare", {placed.pod(slot).name: index.spare(n) for slot in slots if (n := index.numbers()[slot])}
+    for slot in slots:
+        group = placed.gang_of(placed.pod(slot))
+        assert bool(group) == bool(number := index.number_of(placed.pod(slot)))
+        assert not group or index.spare(number) == placed.allowance(group)
     if budgets:
         yield "allowances", {budget.name: placed.allowance(budget) for budget in all_budgets.values()}

@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 
 from scheduler.cache.cache import Cache
 from scheduler.cache.collections import Memo
-from scheduler.cache.store import VolumeHold
 from scheduler.cache.trial import Trial
-from scheduler.model.storage import Attachment, ClaimRef, Volume
+from scheduler.framework import ClaimRef, Cluster, Volume, VolumeHold
+from scheduler.framework.cluster import declare_indexes
+from scheduler.plugins import SHARED_INDEXES
+from scheduler.plugins.coscheduling.members import Members
+from scheduler.plugins.volumes.kinds import Attachment
 from scheduler.testing import make_pod
 from scheduler.testing.objects import decode
 from tests.cache.readings import readings
@@ -19,11 +22,21 @@ from tests.support.churn import CLAIMS, HUGE, VOLUMES, Churn
 from tests.support.scenes import changed
 
 
+def fail(name, error):
+    raise error
+
+
+def new_cache():
+    cache = Cache(lambda: 0.0)
+    declare_indexes(cache, [*SHARED_INDEXES, Members], fail)
+    return cache
+
+
 class World:
     """A cache, and beside it a plain record of what it was told."""
 
     def __init__(self):
-        self.cache = Cache(lambda: 0.0)
+        self.cache = new_cache()
         self.objects = {}
         self.pods = {}
         self.assumed = {}
@@ -31,7 +44,7 @@ class World:
         self.made = 0
 
     def rebuilt(self, *, removed=(), placed=()):
-        cache, gone = Cache(lambda: 0.0), {pod.uid for pod in removed}
+        cache, gone = new_cache(), {pod.uid for pod in removed}
         for item in (*self.objects.values(), *self.pods.values()):
             if item.uid not in gone and not any(self.serves(item, pod) for pod in removed):
                 cache.put(item)
@@ -51,7 +64,7 @@ class World:
         if not isinstance(item, Attachment) or item.spec.node_name != pod.node_name:
             return False
         volume = self.cache.store.get(Volume, item.spec.source.persistent_volume_name)
-        return volume is not None and volume.id in self.cache.volumes.used_by(pod)
+        return volume is not None and volume.id in Cluster(self.cache).storage.volumes_of(pod)
 
     def put(self, item):
         self.objects[type(item), item.namespace, item.name] = item
@@ -147,6 +160,11 @@ def drop_decisions(world, churn):
     world.cache.drop_decisions()
 
 
+def rebuild(world, churn):
+    if everything := [*world.objects.values(), *world.pods.values()]:
+        world.cache.rebuild(churn.pick(everything), removed=False, problem="")
+
+
 def ask(world, churn):
     readings(world.cache)
 
@@ -172,9 +190,9 @@ def try_things_out(world, churn):
 
 
 STEPS = [add_nodes, add_others, add_pods, change_pod, remove_object, remove_pod] * 2
-STEPS += [assume, assume, forget, nominate, nominate, drop_decisions, ask, ask, try_things_out]
+STEPS += [assume, assume, forget, nominate, nominate, drop_decisions, rebuild, ask, ask, try_things_out]
 # Bounded memos, and notes of rows to redo.
-KEPT = {"_answers", "_asked", "_rows_reached", "_touched", "_unranked"}
+KEPT = {"_answers", "_asked", "_rows_reached", "_reaches_by_label", "_outdated", "classes", "_touched", "_unranked"}
 
 
 def leftovers(thing, path, seen):
@@ -182,10 +200,13 @@ def leftovers(thing, path, seen):
     if id(thing) in seen or isinstance(thing, Memo | np.ndarray):
         return
     seen.add(id(thing))
-    if isinstance(thing, dict | set):
+    if path.endswith("._instances"):
+        for key, index in thing.items():
+            yield from leftovers(index, f"{path}[{key}]", seen)
+    elif isinstance(thing, dict | set):
         if thing and (isinstance(thing, set) or any(value != {} for value in thing.values())):
             yield path
-    elif type(thing).__module__.startswith("scheduler.cache"):
+    elif type(thing).__module__.startswith(("scheduler.cache", "scheduler.plugins")):
         for name in vars(thing).keys() - KEPT:
             yield from leftovers(getattr(thing, name), f"{path}.{name}", seen)
 

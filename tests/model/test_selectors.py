@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from scheduler.model.node import Taint, Toleration
-from scheduler.model.selectors import NodeSelectorFields, Requirement, Selector, SelectorFields, label_selector
+from scheduler.model.selectors import NodeSelectorFields, Requirement, Selector, SelectorFields
 from scheduler.testing import make_node
 from tests.support.scenes import scene
 
@@ -34,7 +34,7 @@ def test_operators_mean_the_same_for_one_object_and_for_all_nodes(operator, valu
 
 
 def read(selector):
-    return label_selector(msgspec.convert(selector, SelectorFields | None))
+    return Selector.parse(msgspec.convert(selector, SelectorFields | None))
 
 
 def test_an_absent_selector_picks_nothing_and_an_empty_one_everything():

@@ -1,7 +1,7 @@
 """The random changes that a cluster goes through between pods."""
 
 from scheduler.kube.client import STRATEGIC_MERGE_PATCH
-from scheduler.model.storage import SELECTED_NODE
+from scheduler.plugins.volumes.claims import SELECTED_NODE
 from scheduler.sandbox import manifests
 from tests.parity import random_nodes, random_pods, random_volumes
 from tests.parity.dice import NAMESPACE_LABELS, POD_LABELS

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 
-from scheduler.model.storage import SELECTED_NODE
+from scheduler.plugins.volumes.claims import SELECTED_NODE
 from scheduler.sandbox import manifests
 from tests.parity import random_pods
 from tests.parity.changes import Changes

@@ -6,7 +6,7 @@ and the pod is offered again, and then the two schedulers must agree in full.
 
 from scheduler.framework import PodSelector
 from scheduler.model.selectors import EVERYTHING
-from scheduler.model.storage import SELECTED_NODE
+from scheduler.plugins.volumes.claims import SELECTED_NODE
 
 
 def _refused_alike(answers):
@@ -19,15 +19,15 @@ def _pods(store, wanted):
     return [store.get("Pod", pod.name, pod.namespace) for pod in sorted(wanted, key=str)]
 
 
-def _attachments(store, cache):
+def _attachments(store, engine):
     """Each VolumeAttachment of a CSI volume, with the volume and the pods that use it on that node."""
     for attachment in store.all("VolumeAttachment"):
         spec = attachment["spec"]
         volume = store.get("PersistentVolume", spec["source"]["persistentVolumeName"])
         if csi := volume and volume["spec"].get("csi"):
             held = spec["attacher"], csi["volumeHandle"], True
-            here = (pod for pod in cache.pods.values() if pod.node_name == spec["nodeName"])
-            yield attachment, held, [pod for pod in here if held in cache.volumes.used_by(pod)]
+            here = (pod for pod in engine.cache.pods.values() if pod.node_name == spec["nodeName"])
+            yield attachment, held, [pod for pod in here if held in engine.cluster.storage.volumes_of(pod)]
 
 
 def selected_node_gone(answers, store, engine):
@@ -56,16 +56,16 @@ def exclusive_claim_held_on_deleted_node(answers, store, engine):
 
 def volume_held_only_by_attachment(answers, store, engine):
     """Berth counts it once, so it can only find more room."""
-    own = engine.cache.volumes.used_by(answers.pod)
-    found = [attachment for attachment, held, users in _attachments(store, engine.cache) if held in own and not users]
+    own = engine.cluster.storage.volumes_of(answers.pod)
+    found = [attachment for attachment, held, users in _attachments(store, engine) if held in own and not users]
     return found if answers.theirs.feasible <= answers.ours.feasible or answers.pod.nominated_node else []
 
 
 def attachment_of_victim(answers, store, engine):
-    drivers = {volume.driver for volume in engine.cache.volumes.used_by(answers.pod)}
+    drivers = {volume.driver for volume in engine.cluster.storage.volumes_of(answers.pod)}
     return [
         attachment
-        for attachment, held, users in _attachments(store, engine.cache)
+        for attachment, held, users in _attachments(store, engine)
         if _refused_alike(answers) and held[0] in drivers and any(u.priority < answers.pod.priority for u in users)
     ]
 

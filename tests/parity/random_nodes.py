@@ -2,7 +2,7 @@
 
 from scheduler.model import resource as kinds
 from scheduler.model.disks import CINDER, EBS, GCE_PD, MIGRATED_DRIVERS, PORTWORX, PORTWORX_DRIVER
-from scheduler.model.node import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
+from scheduler.plugins.node_labels import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
 from scheduler.sandbox import manifests
 from tests.parity.dice import EFFECTS, GPU, HUGE_PAGES, IMAGE_MIB, LICENCE, NODE_LABELS, TAINT_KEYS, ZONES
 

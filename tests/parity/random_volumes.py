@@ -2,7 +2,7 @@
 
 from scheduler.model import resource as kinds
 from scheduler.model.disks import EBS, GCE_PD, PORTWORX
-from scheduler.model.node import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
+from scheduler.plugins.node_labels import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
 from scheduler.sandbox import manifests
 from tests.parity.dice import NAMESPACES, NODE_LABELS, ZONES
 from tests.parity.random_nodes import METERED_DRIVER, PLAIN_DRIVER

@@ -10,11 +10,12 @@ from random import Random
 import numpy as np
 
 from scheduler.engine.engine import Engine
+from scheduler.engine.profile import watched_kinds
 from scheduler.engine.results import Placement
-from scheduler.framework import STUCK_AFTER, Node, Pod
+from scheduler.framework import STUCK_AFTER, Pod
 from scheduler.framework.findings import first_failures
 from scheduler.kube.informer import Informer
-from scheduler.model.kinds import DECODERS, RESOURCES, UNFINISHED_PODS
+from scheduler.model.kinds import UNFINISHED_PODS, decoder
 from tests.parity.outcome import Outcome
 from tests.parity.progress import Progress
 
@@ -33,14 +34,14 @@ class Subject:
         self._informers = [
             Informer(
                 client,
-                RESOURCES[kind],
-                decode=DECODERS[kind],
+                kind.resource,
+                decode=decoder(kind),
                 on_update=partial(self._apply, gone=False),
                 on_delete=partial(self._apply, gone=True),
                 known=partial(self.engine.cache.known, kind),
                 field_selector=UNFINISHED_PODS if kind is Pod else "",
             )
-            for kind in dict.fromkeys([Pod, Node, *(kind for profile in profiles for kind in profile.watches)])
+            for kind in watched_kinds(profiles)
         ]
         self.resources = [informer.resource for informer in self._informers]
 
@@ -58,7 +59,7 @@ class Subject:
             (self.engine.remove if gone else self.engine.put)(item)
         except Exception as error:  # An informer would only log it.
             self._failure = error
-        resource, version = RESOURCES[type(item)], int(item.resource_version)
+        resource, version = item.resource, int(item.resource_version)
         self.versions[resource] = max(self.versions.get(resource, 0), version)
         self._seen[item.uid] = GONE if gone else version
         self._progress.made()

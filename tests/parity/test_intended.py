@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.model.storage import SELECTED_NODE
+from scheduler.plugins.volumes.claims import SELECTED_NODE
 from scheduler.sandbox import manifests as make
 from tests.parity.pair import GATE, Offer, both_schedulers
 from tests.support.waiting import eventually

@@ -2,8 +2,7 @@ import pytest
 
 from scheduler.framework import VolumeHold
 from scheduler.model.node import BETA_ZONE
-from scheduler.model.storage import SELECTED_NODE
-from scheduler.plugins.volume_binding.claims import SelectedNode
+from scheduler.plugins.volumes.claims import SELECTED_NODE, SelectedNode
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
 from tests.support.scenes import HOST, ZONE, bound_claim, fitting, scene

@@ -2,7 +2,7 @@
 
 from scheduler.model import resource as kinds
 from scheduler.model.groups import POD_GROUP_LABEL
-from scheduler.model.storage import SELECTED_NODE
+from scheduler.plugins.volumes.claims import SELECTED_NODE
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_pod
 from tests.support.scenes import HOST, ZONE, avoiding, near, pod_group, spread

@@ -78,7 +78,7 @@ class PostFilters:
             # The plan is void once something that it waits for counts as stuck.
             due = cache.placed.table.due
             deadlines = [float(due[cache.placed.table.slot_of[each.uid]]) for each in remedy.plan.chosen.awaited]
-            if deadlines := [*deadlines, *detaching.values()]:
+            if deadlines := [*deadlines, *detaching]:
                 remedy.retry_at = min(deadlines) + STUCK_AFTER
         return remedy
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from scheduler.cache.changes import node_changes
+from scheduler.cache.events import node_changes
 from scheduler.engine.engine import Engine
 from scheduler.engine.observer import PluginError
 from scheduler.engine.results import Unplaced

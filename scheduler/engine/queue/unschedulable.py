@@ -36,7 +36,8 @@ class _Group:
         yield Change.NODE_ADDED, self._new_node_hint_plugins()
         for plugin in self.rejectors:
             hint_plugins = (plugin,) if self.use_hints or isinstance(plugin, GangPlugin) else ()
-            for change in plugin.wakes_on & ~Change.NODE_ADDED:
+            custom = any(getattr(kind, "change_flag", None) is Change.OBJECT for kind in plugin.watches)
+            for change in (plugin.wakes_on | Change.OBJECT if custom else plugin.wakes_on) & ~Change.NODE_ADDED:
                 yield change, hint_plugins
 
     def _new_node_hint_plugins(self) -> _HintPlugins:

@@ -1,17 +1,14 @@
-"""Owns leaving out the plugins that would judge on objects that the user may not read.
+"""Leaves out the plugins that would decide on objects that the user may not read.
 
 Such a plugin would take what it cannot see for absent, and call a claim missing or a budget unspent.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from scheduler.assembly.discovery import BUILT_IN
 from scheduler.engine.profile import Profile
-from scheduler.framework import Namespace, Plugin, Pod
-from scheduler.model import storage
+from scheduler.framework import Claim, Namespace, Plugin, Pod, StorageClass, Volume
 from scheduler.model.groups import POD_GROUP_LABEL, PodGroup
-from scheduler.model.kinds import RESOURCES
 from scheduler.model.meta import Object
 from scheduler.offline.explain.snapshot import Snapshot
 from scheduler.offline.live import permissions
@@ -29,26 +26,18 @@ def without_blind_plugins(snapshot: Snapshot) -> RestrictedProfile:
     profile, lacking = snapshot.profile, {}
     for name, plugin in profile.plugins.items():
         kinds = [
-            kind for kind in plugin.watches if RESOURCES[kind] in snapshot.forbidden and _reads(plugin, kind, snapshot)
+            kind for kind in plugin.watches if kind.resource in snapshot.forbidden and _reads(plugin, kind, snapshot)
         ]
         if kinds:
-            lacking[name] = permissions(RESOURCES[kind] for kind in kinds)
-    filters = [plugin for plugin in profile.filters if plugin.name not in lacking or _only_scores(plugin)]
-    sighted = replace(
-        profile,
-        pre_enqueue=[plugin for plugin in profile.pre_enqueue if plugin.name not in lacking],
-        gangs=None if profile.gangs and profile.gangs.name in lacking else profile.gangs,
-        filters=filters,
-        post_filters=[plugin for plugin in profile.post_filters if plugin.name not in lacking],
-        scores=[(plugin, weight) for plugin, weight in profile.scores if plugin.name not in lacking],
-        reserve=[plugin for plugin in profile.reserve if plugin.name not in lacking],
-    )
+            lacking[name] = permissions(kind.resource for kind in kinds)
+    only_scoring = [name for name in lacking if _only_scores(profile.plugins[name])]
+    restricted = profile.without(lacking, still_filtering=only_scoring)
     names_by_need: dict[str, list[str]] = {}
     for name, need in lacking.items():
-        names_by_need.setdefault(need, []).append(f"the score of {name}" if profile.plugins[name] in filters else name)
+        names_by_need.setdefault(need, []).append(f"the score of {name}" if name in only_scoring else name)
     unchecked = [f"{', '.join(names)} (missing permission: {need})" for need, names in names_by_need.items()]
     return RestrictedProfile(
-        sighted, unchecked, len(filters) == len(profile.filters) and sighted.gangs is profile.gangs
+        restricted, unchecked, len(restricted.filters) == len(profile.filters) and restricted.gangs is profile.gangs
     )
 
 
@@ -57,7 +46,7 @@ def _reads(plugin: Plugin, kind: type[Object], snapshot: Snapshot) -> bool:
     pod = snapshot.pod
     if plugin.name not in BUILT_IN:
         return True
-    if kind.__module__ == storage.__name__:
+    if kind in (Claim, Volume) or kind.resource.group == StorageClass.resource.group:
         return bool(pod.claims or pod.inline_volumes)
     if kind is Namespace:
         terms = (term for each in (pod, *snapshot.objects) if isinstance(each, Pod) for term in each.affinity_terms)

@@ -8,9 +8,8 @@ import msgspec
 from scheduler.config import InputError, Place, Problem
 from scheduler.config.errors import closest, describe
 from scheduler.config.fields import is_subdomain
-from scheduler.engine.profile import Profile
-from scheduler.model.kinds import AnyObject, from_manifest
-from scheduler.model.node import Node
+from scheduler.engine.profile import Profile, watched_kinds
+from scheduler.model.kinds import AnyObject
 from scheduler.model.pod import Pod
 from scheduler.model.resource import CLAIMS, NAMESPACES, NODES, PODS, STORAGE_CLASSES, VOLUMES, Resource
 from scheduler.offline.live import DEFAULTING_INPUTS, RUNTIME_CLASSES, Access, LiveCluster, connect, permissions
@@ -52,7 +51,7 @@ async def read_snapshot(question: Question, profiles: Sequence[Profile]) -> Snap
             snapshot = Snapshot(pod=pod, profile=profile_for(pod, profiles))
             if pod.finished or pod.deleted is not None or (pod.node_name and not question.node):
                 return snapshot
-        found = await live.objects([Node, Pod, *snapshot.profile.watches])
+        found = await live.objects(watched_kinds([snapshot.profile]))
         live.require([NODES, PODS])
         replaced = {_identity(item) for item in (snapshot.pod, *snapshot.objects)}
         kept = [item for item in found if _identity(item) not in replaced]
@@ -88,10 +87,11 @@ async def _existing(name: str, namespace: str, live: LiveCluster) -> Pod:
 async def _from_file(
     file: str, name: str | None, namespace: str, live: LiveCluster, profiles: Sequence[Profile]
 ) -> Snapshot:
-    reading = read_manifests([file], namespace=namespace)
+    kinds = watched_kinds(profiles)
+    reading = read_manifests([file], namespace=namespace, watched=[kind.resource for kind in kinds])
     context = await _admission_context(reading.manifests, live)
     expansion = expand([*context, *reading.manifests])
-    objects = [item for manifest in expansion.objects if (item := _decoded(manifest))]
+    objects = [_as_new(item, manifest) for manifest in expansion.objects for item in manifest.decoded(kinds)]
     pods = [item for item in objects if isinstance(item, Pod)]
     pod = next((pod for pod in pods if name in (None, pod.name)), None)
     if pod is None:
@@ -129,9 +129,8 @@ async def _admission_context(manifests: Sequence[Manifest], live: LiveCluster) -
     )
 
 
-def _decoded(manifest: Manifest) -> AnyObject | None:
+def _as_new(item: AnyObject, manifest: Manifest) -> AnyObject:
     """A pod that was saved from a cluster is asked about as if it were created again."""
-    item = from_manifest(manifest.body)
     if isinstance(item, Pod) and manifest.stored:
         return msgspec.structs.replace(item, node_name="", nominated_node="", unscheduled=None, deleted=None, phase="")
     return item

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from scheduler.config.errors import closest
 from scheduler.framework import Claim, Cluster, Pod
 from scheduler.model.resource import STORAGE_CLASSES
-from scheduler.model.storage import SELECTED_NODE
 from scheduler.offline.explain.snapshot import Snapshot
 from scheduler.offline.serving import held_back, unbound_claims
+from scheduler.plugins.volumes.claims import SELECTED_NODE
 
 # A running scheduler has bound a pod, or said why not, well within this time.
 _PROMPT_SECONDS = 10.0

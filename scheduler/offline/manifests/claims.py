@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from scheduler.config.errors import Problem
-from scheduler.model.selectors import label_selector
+from scheduler.model.selectors import Selector
 from scheduler.model.storage import Claim, StorageClass, Volume
 from scheduler.offline.manifests.manifest import Manifest
 
@@ -99,7 +99,7 @@ def _fits(claim: Claim, volume: Volume, *, immediate: bool) -> bool:
         volume.size >= claim.size
         and claim.spec.access_modes <= volume.spec.access_modes
         and claim.spec.volume_mode == volume.spec.volume_mode
-        and (reserved or not claim.spec.selector or label_selector(claim.spec.selector).matches(volume.metadata.labels))
+        and (reserved or not claim.spec.selector or Selector.parse(claim.spec.selector).matches(volume.metadata.labels))
     )
 
 

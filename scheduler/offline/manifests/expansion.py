@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from scheduler.config.errors import InputError, Problem, raise_if_any
-from scheduler.model.kinds import RESOURCES, from_manifest
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod_json import decode_pod
 from scheduler.model.selectors import Selector
@@ -16,17 +15,18 @@ from scheduler.offline.manifests import budgets, claims, workloads
 from scheduler.offline.manifests.admission import Admission
 from scheduler.offline.manifests.checks import check_node
 from scheduler.offline.manifests.manifest import Key, Manifest, copied, uid_of
+from scheduler.plugins import BUILT_IN_KINDS
 
 MAX_NEW_OBJECTS = 500_000
 
-_SCHEDULED_KINDS = {resource.kind for resource in RESOURCES.values()}
+_SCHEDULED_KINDS = {kind.resource.kind for kind in BUILT_IN_KINDS}
 _KEPT_ONCE_STORED = ("PersistentVolume", "PersistentVolumeClaim")
 
 
 @dataclass(frozen=True, slots=True)
 class Expansion:
     objects: list[Manifest]
-    """In the order given, then those created. `model.kinds.from_manifest` decodes every body."""
+    """In the order given, then those created."""
     warnings: list[Problem]
 
 
@@ -62,7 +62,8 @@ class _Cluster:
         self._settle_budgets()
         self._settle_namespaces()
         raise_if_any(self._errors)
-        return Expansion(self._all(*_SCHEDULED_KINDS), self._warnings + self._admission.warnings)
+        read = [each for each in self._objects.values() if each.custom or each.kind in _SCHEDULED_KINDS]
+        return Expansion(read, self._warnings + self._admission.warnings)
 
     def _all(self, *kinds: str) -> list[Manifest]:
         return [manifest for key, manifest in self._objects.items() if key[0] in kinds]
@@ -102,10 +103,7 @@ class _Cluster:
             if "pods" not in status.setdefault("allocatable", status.get("capacity", {})):
                 cause = f"{manifest} has no room for pods"
                 self._warnings.append(manifest.problem(("status",), cause, "list cpu, memory and pods in allocatable"))
-        try:
-            from_manifest(manifest.body)
-        except ValueError as error:
-            raise manifest.error((), f"{manifest} cannot be read: {error}") from None
+        manifest.decoded(BUILT_IN_KINDS)
         self._objects[manifest.key] = manifest
 
     def _run_controllers(self) -> None:

@@ -1,6 +1,7 @@
 """Owns `Manifest`: an object as a plain dict, with the way back to the lines that it came from."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 
 from scheduler.config.documents import Document
 from scheduler.config.errors import FieldPath, InputError, Place, Problem
+from scheduler.model.kinds import AnyObject, Kind, from_manifest
 
 Json = dict[str, Any]
 Key = tuple[str, str, str]
@@ -25,10 +27,20 @@ class Manifest:
     """It came from an API server, so admission and the controllers have already seen it."""
     replaces: "Manifest | None" = None
     """An earlier object of the same name that this one is applied over."""
+    custom: bool = False
+    """Its kind is one that a plugin declares, so only that plugin's struct says which fields it has."""
 
     @property
     def kind(self) -> str:
-        return str(self.body["kind"])
+        """A plugin's kind comes with its group, since it may share its name with another."""
+        return f"{self.body['kind']}.{self.body['apiVersion'].split('/')[0]}" if self.custom else str(self.body["kind"])
+
+    def decoded(self, kinds: Iterable[Kind]) -> list[AnyObject]:
+        """As each of `kinds` that reads its resource."""
+        try:
+            return from_manifest(self.body, kinds)
+        except ValueError as error:
+            raise self.error((), f"{self} cannot be read: {error}") from None
 
     @property
     def metadata(self) -> Json:

@@ -11,15 +11,17 @@ from pathlib import Path
 from scheduler.config.documents import STDIN, Document, read_file
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
 from scheduler.config.limits import MIB
-from scheduler.model.kinds import RESOURCES
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
+from scheduler.model.resource import Resource
 from scheduler.offline.manifests.manifest import Json, Manifest, uid_of
 from scheduler.offline.manifests.schema import Conformer
+from scheduler.plugins import BUILT_IN_KINDS
 
 MAX_BYTES = 512 * MIB
 MAX_ERRORS = 10_000
 
-API_VERSIONS = {resource.kind: resource.api_version for resource in RESOURCES.values()} | {
+_BUILT_IN = [kind.resource for kind in BUILT_IN_KINDS]
+API_VERSIONS = {resource.kind: resource.api_version for resource in _BUILT_IN} | {
     "Deployment": "apps/v1",
     "DaemonSet": "apps/v1",
     "Job": "batch/v1",
@@ -29,17 +31,7 @@ API_VERSIONS = {resource.kind: resource.api_version for resource in RESOURCES.va
 }
 """The kinds that affect scheduling."""
 
-_CLUSTER_WIDE = {
-    "Node",
-    "Namespace",
-    "PriorityClass",
-    "RuntimeClass",
-    "PersistentVolume",
-    "StorageClass",
-    "CSINode",
-    "CSIDriver",
-    "VolumeAttachment",
-}
+_CLUSTER_WIDE = {"PriorityClass", "RuntimeClass", *(each.kind for each in _BUILT_IN if not each.namespaced)}
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -51,9 +43,11 @@ class Reading:
     warnings: list[Problem] = field(default_factory=list)
 
 
-def read_manifests(sources: Iterable[str | Path], *, namespace: str = "default") -> Reading:
-    """Each source is a file, a directory to search at any depth, or `-` for standard input."""
-    reader = _Reader(namespace)
+def read_manifests(
+    sources: Iterable[str | Path], *, namespace: str = "default", watched: Iterable[Resource] = ()
+) -> Reading:
+    """Each source is a file, a directory to search at any depth, or `-` for standard input. Plugins read `watched`."""
+    reader = _Reader(namespace, watched)
     for source in dict.fromkeys(map(str, sources)):
         if source != "-" and os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
             reader.add_directory(Path(source))
@@ -62,15 +56,18 @@ def read_manifests(sources: Iterable[str | Path], *, namespace: str = "default")
     return reader.finish()
 
 
-def adopt(objects: Iterable[Json], *, origin: str, namespace: str = "default") -> Reading:
+def adopt(
+    objects: Iterable[Json], *, origin: str, namespace: str = "default", watched: Iterable[Resource] = ()
+) -> Reading:
     """The same for objects that are in no file, such as a live cluster's. `origin` stands for the file in messages."""
-    reader = _Reader(namespace)
+    reader = _Reader(namespace, watched)
     reader.add_all(Document(body, origin) for body in objects)
     return reader.finish()
 
 
 class _Reader:
-    def __init__(self, namespace: str) -> None:
+    def __init__(self, namespace: str, watched: Iterable[Resource]) -> None:
+        self._watched = {(each.api_version, each.kind): each for each in watched}
         self._namespace = namespace
         self._reading = Reading()
         self._errors: list[Problem] = []
@@ -110,6 +107,8 @@ class _Reader:
                     self._errors.append(wrong)
                 elif API_VERSIONS.get(value["kind"]) == value["apiVersion"]:
                     self._add(document)
+                elif custom := self._watched.get((value["apiVersion"], value["kind"])):
+                    self._add(document, custom)
                 else:
                     group = f".{_group(value['apiVersion'])}" if value["kind"] in API_VERSIONS else ""
                     self._reading.skipped[value["kind"] + group] += 1
@@ -123,11 +122,11 @@ class _Reader:
             wanted = (name for name in sorted(files) if name.lower().endswith(_SUFFIXES) and not name.startswith("."))
             yield from (Path(parent, name) for name in wanted)
 
-    def _add(self, document: Document) -> None:
+    def _add(self, document: Document, custom: Resource | None = None) -> None:
         kind, given = document.value["kind"], document.value.get("metadata")
         stored = isinstance(given, dict) and bool(given.get("uid") and given.get("resourceVersion"))
         conformer = Conformer(document, stored=stored)
-        body = conformer.conform(kind)
+        body = conformer.conform_metadata() if custom else conformer.conform(kind)
         self._reading.warnings += conformer.warnings
         if conformer.errors:
             self._errors += conformer.errors
@@ -142,10 +141,11 @@ class _Reader:
         if not stored and not is_subdomain(name := metadata["name"]):
             cause = f"{describe(name)} is not a valid name"
             self._errors.append(document.problem(("metadata", "name"), cause, SUBDOMAIN_RULE))
-        namespace = metadata.pop("namespace", "") or self._namespace
-        if kind not in _CLUSTER_WIDE:
-            metadata["namespace"] = namespace
-        manifest = Manifest(body, document, stored=stored)
+        namespace = metadata.pop("namespace", "")
+        # What the API server has stored shows a plugin's kind's scope better than the plugin's declaration does.
+        if (namespace if stored else custom.namespaced) if custom else kind not in _CLUSTER_WIDE:
+            metadata["namespace"] = namespace or self._namespace
+        manifest = Manifest(body, document, stored=stored, custom=custom is not None)
         metadata["uid"] = metadata.get("uid") or uid_of(manifest.key)
         self._reading.manifests.append(manifest)
 

@@ -61,6 +61,11 @@ class Conformer:
         body: Json = self._value(self._document.value, f"V1{kind}", ())
         return body
 
+    def conform_metadata(self) -> Json:
+        """For a kind whose other fields are not known here."""
+        body: Json = self._document.value
+        return body | {"metadata": self._value(body.get("metadata") or {}, "V1ObjectMeta", ("metadata",))}
+
     def _value(self, value: Any, wanted: str, path: FieldPath) -> Any:
         if wanted in _SCALARS:
             python_type, words = _SCALARS[wanted]

@@ -9,7 +9,7 @@ import msgspec
 
 from scheduler.model.node import Node, Toleration, untolerated
 from scheduler.model.rules import AffinityFields
-from scheduler.model.selectors import Selector, SelectorFields, label_selector
+from scheduler.model.selectors import Selector, SelectorFields
 from scheduler.offline.manifests.checks import REQUIRED
 from scheduler.offline.manifests.manifest import Json, Key, Manifest, copied
 
@@ -57,7 +57,7 @@ def selector_of(workload: Manifest) -> Selector | None:
         given = {"matchLabels": workload.spec.setdefault("selector", labels)}
     elif workload.kind == "Job" and not given:
         return None
-    selector = label_selector(msgspec.convert(given or {}, SelectorFields))
+    selector = Selector.parse(msgspec.convert(given or {}, SelectorFields))
     if not selector.requirements:
         raise workload.error(("spec", "selector"), "this field is required", "select the template's labels")
     if not selector.matches(labels):

@@ -7,17 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from scheduler.config import Config
-from scheduler.engine.profile import Profile
+from scheduler.engine.profile import Profile, watched_kinds
 from scheduler.engine.queue import State
 from scheduler.engine.results import Placement, Unplaced
-from scheduler.framework import Claim, Pod, Volume, VolumeHold
-from scheduler.model.kinds import from_manifest
-from scheduler.model.storage import SELECTED_NODE, Attachment, ClaimRef
+from scheduler.framework import Pod
 from scheduler.offline.engine import OfflineEngine
 from scheduler.offline.manifests import Manifest
 from scheduler.offline.serving import gang_notes, held_back, is_node_bound, profile_for, unbound_claims
 from scheduler.offline.simulate.report import Eviction, NodeResult, PodResult, Simulation, Usage
-from scheduler.plugins.volume_binding.claims import SelectedNode
 
 Progress = Callable[[str, int, int | None], None]
 """Told the stage, how much of it is done, and out of how much if that is known."""
@@ -49,13 +46,14 @@ class Simulator:
         self._results: dict[str, PodResult] = {}
         self._victims: list[Eviction] = []
         pending: list[Pod] = []
-        for item in filter(None, (from_manifest(manifest.body) for manifest in objects)):
+        kinds = watched_kinds(profiles)
+        for item in (item for manifest in objects for item in manifest.decoded(kinds)):
             if isinstance(item, Pod) and not item.node_name:
                 pending.append(item)
             else:
                 self._engine.put(item)
         self._notes = gang_notes(pending, profiles) + self._node_notes()
-        self._finish_detaching()
+        self._offline.release_unused()
         # On a new node, DaemonSets' pods get in before the others.
         for pod in sorted(pending, key=lambda pod: (not is_node_bound(pod), pod.created or math.inf)):
             self._enqueue(pod, previous_nodes.get((pod.namespace, pod.name)))
@@ -94,14 +92,6 @@ class Simulator:
     def _placed(self, placement: Placement) -> None:
         result = self._results[placement.pod.uid]
         result.node, result.message = placement.node_name, ""
-        # A claim keeps its volume or its node even if the pod is evicted later.
-        for key, value in placement.reserved.items():
-            if isinstance(key, VolumeHold) and isinstance(value, ClaimRef):
-                if volume := self._cluster.get(Volume, key.volume):
-                    self._engine.put(replace(volume, spec=replace(volume.spec, claim_ref=value)))
-            elif isinstance(key, SelectedNode) and (claim := self._cluster.get(Claim, key.claim, key.namespace)):
-                annotations = claim.metadata.annotations | {SELECTED_NODE: placement.node_name}
-                self._engine.put(replace(claim, metadata=replace(claim.metadata, annotations=annotations)))
 
     def _unplaced(self, outcome: Unplaced) -> None:
         self._results[outcome.pod.uid].message = outcome.message
@@ -115,12 +105,7 @@ class Simulator:
             if replaced:
                 self._enqueue(replace(pod, node_name="", nominated_node="", started=None), pod.node_name)
         if outcome.victims:
-            self._finish_detaching()
-
-    def _finish_detaching(self) -> None:
-        if unused := self._engine.cache.attachments.detaching(-math.inf):
-            for attachment in [each for each in self._cluster.all(Attachment) if each.uid in unused]:
-                self._engine.remove(attachment)
+            self._offline.release_unused()
 
     def _report(self) -> Simulation:
         cluster = self._cluster

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scheduler.engine.profile import Profile
+from scheduler.engine.profile import Profile, watched_kinds
 from scheduler.model import resource as kinds
-from scheduler.model.kinds import RESOURCES
 from scheduler.model.resource import Resource
 from scheduler.offline.live import DEFAULTING_INPUTS, Access, connect, permissions
 from scheduler.offline.manifests import Reading, read_manifests
@@ -32,14 +31,14 @@ class Sources:
 
 async def read_sources(sources: Sources, profiles: Sequence[Profile]) -> tuple[Reading, list[str]]:
     """Also gives the plugins their outside data. Returns notes on what could not be had."""
+    watched = [kind.resource for kind in watched_kinds(profiles)]
     if sources.cluster is None:
-        reading = read_manifests(sources.files, namespace=sources.namespace or "default")
+        reading = read_manifests(sources.files, namespace=sources.namespace or "default", watched=watched)
         return reading, await refresh_once(profiles, None)
     async with connect(sources.cluster) as live:
-        reading = read_manifests(sources.files, namespace=sources.namespace or live.namespace)
-        required = [kinds.NODES, kinds.PODS, *(RESOURCES[kind] for profile in profiles for kind in profile.watches)]
-        reading.manifests[:0] = await live.manifests([*required, *_FOR_EXPANDING])
-        live.require(required)
+        reading = read_manifests(sources.files, namespace=sources.namespace or live.namespace, watched=watched)
+        reading.manifests[:0] = await live.manifests([*watched, *_FOR_EXPANDING])
+        live.require(watched)
         if live.forbidden:
             live.notes.append(
                 f"New pods may lack defaults or peers; missing permission: {permissions(live.forbidden)}."

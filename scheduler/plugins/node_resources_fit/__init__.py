@@ -18,9 +18,9 @@ from scheduler.framework import (
     Pod,
     Rejection,
     ScorePlugin,
+    format_amount,
+    is_extended,
 )
-from scheduler.model.quantity import format_amount
-from scheduler.model.requests import is_extended
 from scheduler.plugins.api_args import QualifiedName
 from scheduler.plugins.node_resources_fit.strategy import ScoringStrategy
 

@@ -15,6 +15,7 @@ from scheduler.framework import (
     DisruptionBudget,
     Event,
     Hint,
+    Permission,
     PluginArgs,
     Pod,
     PostFilterPlugin,
@@ -44,6 +45,14 @@ class _Preemption(PostFilterPlugin):
     judges_by_shape = True
     _label: str
     _guards = False
+
+    def __init__(self, args: _Args | None = None) -> None:
+        super().__init__(args)
+        strict = self.args.respect_disruption_budgets
+        if not self.args.dry_run:
+            self.permissions = [
+                Permission("create", Pod.resource, "eviction") if strict else Permission("delete", Pod.resource)
+            ]
 
     def post_filter(self, pod: Pod, attempt: Attempt) -> Proposal:
         if not pod.may_preempt:

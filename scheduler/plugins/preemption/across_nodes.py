@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.framework import Candidate, Mask, Victim
-from scheduler.model.pod import importance
 from scheduler.plugins.preemption.bounds import lower_bounds
 from scheduler.plugins.preemption.cost import Cost
 from scheduler.plugins.preemption.obstacles import Obstacle
@@ -113,7 +112,7 @@ class CrossNodeSearch:
     def _minimal(self, answer: _Answer, nodes: Mask) -> _Answer:
         """Spares victims while any can be. A search that ran to its end on true blockers leaves none to spare."""
         attempt = self._state.attempt
-        for spared in sorted(answer.victims, key=lambda victim: importance(victim.pod)):
+        for spared in sorted(answer.victims, key=lambda victim: victim.pod.importance):
             rest = [victim for victim in answer.victims if victim is not spared]
             with attempt.trial() as trial:
                 for victim in rest:

@@ -1,11 +1,14 @@
 """What a set of victims costs. Lower is better, and adding a victim never lowers it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import NamedTuple, TypeVar
 
-from scheduler.framework import DisruptionBudget, PlacedPods, Pod, PodGroup
-from scheduler.model.pod import NOT_STARTED, importance
+from scheduler.framework import Cluster, Pod
+
+K = TypeVar("K")
 
 PRIORITY_OFFSET = 2**31
 """Added to each victim's priority, so that one of negative priority still adds to the sum."""
@@ -25,50 +28,53 @@ class Cost(NamedTuple):
 
 
 class Pricing:
-    """Reads each allowance once, so make it before a trial removes any victim."""
+    """Prices victims against disruption budgets and gangs.
 
-    def __init__(self, placed: PlacedPods, *, strict: bool) -> None:
-        self._placed = placed
+    What each of those can spare is read once, and must first be asked for before a trial removes one of its pods.
+    """
+
+    def __init__(self, cluster: Cluster, *, strict: bool) -> None:
+        self._placed = cluster.placed
         self.strict = strict
-        self._allowances: dict[tuple[type, str, str], int] = {}
-
-    def allowance(self, limit: DisruptionBudget | PodGroup) -> int:
-        key = type(limit), limit.namespace, limit.name
-        if key not in self._allowances:
-            self._allowances[key] = self._placed.allowance(limit)
-        return self._allowances[key]
+        self.gangs = [(index, cache(index.spare)) for index in cluster.gangs]
 
     def violating(self, pods: Sequence[Pod]) -> set[Pod]:
         """The pods that go beyond a disruption budget, when the most important take from it first."""
 
-        def budgets(pod: Pod) -> list[DisruptionBudget]:
-            found = self._placed.budgets_of(pod, blanket=self.strict)
-            return [budget for budget in found if pod.name not in budget.status.disrupted_pods]
+        def budgets(pod: Pod) -> Iterable[tuple[str, int]]:
+            for budget in self._placed.budgets_of(pod, blanket=self.strict):
+                if pod.name not in budget.status.disrupted_pods:
+                    yield f"{budget.namespace}/{budget.name}", self._placed.allowance(budget)
 
-        return self._beyond(sorted(pods, key=importance), budgets)
+        return _beyond(sorted(pods, key=lambda pod: pod.importance), budgets)
 
     def breaking(self, pods: Sequence[Pod]) -> set[Pod]:
         """The pods that their gang cannot spare, when the least important count as its spares."""
-        ordered = sorted(pods, key=importance, reverse=True)
-        return self._beyond(ordered, lambda pod: filter(None, [self._placed.gang_of(pod)]))
 
-    def _beyond(self, pods: list[Pod], limits_of: Callable[[Pod], Iterable[DisruptionBudget | PodGroup]]) -> set[Pod]:
-        taken: Counter[tuple[str, str]] = Counter()
-        beyond = set()
-        for pod in pods:
-            for limit in limits_of(pod):
-                taken[limit.namespace, limit.name] += 1
-                if taken[limit.namespace, limit.name] > self.allowance(limit):
-                    beyond.add(pod)
-        return beyond
+        def gangs(pod: Pod) -> Iterable[tuple[object, int]]:
+            return (((index, n), spare(n)) for index, spare in self.gangs if (n := index.number_of(pod)))
+
+        return _beyond(sorted(pods, key=lambda pod: pod.importance, reverse=True), gangs)
 
     def cost(self, victims: Sequence[Pod]) -> Cost:
         return cost_of(victims, len(self.violating(victims)), len(self.breaking(victims)))
 
 
+def _beyond(pods: list[Pod], limits_of: Callable[[Pod], Iterable[tuple[K, int]]]) -> set[Pod]:
+    """The pods that find one of their limits used up by the pods before them."""
+    taken: Counter[K] = Counter()
+    beyond = set()
+    for pod in pods:
+        for limit, allowance in limits_of(pod):
+            taken[limit] += 1
+            if taken[limit] > allowance:
+                beyond.add(pod)
+    return beyond
+
+
 def cost_of(victims: Sequence[Pod], violations: int, gang_losses: int) -> Cost:
     if not victims:
-        return Cost(0, 0, -PRIORITY_OFFSET, 0, 0, -NOT_STARTED)
-    rank, started, _ = min(map(importance, victims))
+        return Cost(0, 0, -PRIORITY_OFFSET, 0, 0, -math.inf)
+    rank, started, _ = min(victim.importance for victim in victims)
     total = sum(victim.priority + PRIORITY_OFFSET for victim in victims)
     return Cost(violations, gang_losses, -rank, total, len(victims), -started)

@@ -1,11 +1,11 @@
-"""Plays kube-scheduler's reprieve on all nodes at once, with the obstacles' weights standing in for the filters."""
+"""Estimates every node's victims at once: kube-scheduler's reprieve step, with blocker weights in place of filters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework import DisruptionBudget, Indexes, Mask, Numbers, PodGroup
+from scheduler.framework import Indexes, Mask, Numbers
 from scheduler.plugins.preemption.cost import PRIORITY_OFFSET
 from scheduler.plugins.preemption.state import PreemptionState
 
@@ -29,9 +29,10 @@ def estimate_costs(state: PreemptionState, nodes: Mask, slack: list[Numbers]) ->
         if disrupted := budget.status.disrupted_pods:
             covered = np.flatnonzero(charged == number).tolist()
             charged[[at for at in covered if placed.pod(int(slots[at])).name in disrupted]] = 0
-    violating = _beyond(state, charged, budgets, rows, ranks)
-    gang_numbers, gangs = placed.gang_column()
-    breaking = _beyond(state, gang_numbers.take(slots), gangs, rows, -ranks)
+    violating = _beyond(charged, lambda number: placed.allowance(budgets[number]), rows, ranks)
+    breaking = np.zeros_like(violating)
+    for gangs, spare_of in state.pricing.gangs:
+        breaking |= _beyond(gangs.numbers().take(slots), spare_of, rows, -ranks)
 
     exact = nodes.copy()
     exact[rows[budget_numbers.take(slots) < 0]] = False
@@ -66,20 +67,14 @@ def estimate_costs(state: PreemptionState, nodes: Mask, slack: list[Numbers]) ->
     return Estimate(np.array([violations, losses, top, total, count, seniority]), exact)
 
 
-def _beyond(
-    state: PreemptionState,
-    numbers: Numbers,
-    limits: Mapping[int, DisruptionBudget | PodGroup],
-    rows: Indexes,
-    order: Numbers,
-) -> Mask:
+def _beyond(numbers: Numbers, allowance: Callable[[int], int], rows: Indexes, order: Numbers) -> Mask:
     """The pods that find their limit used up, when each node's pods take from it in `order`."""
     beyond = np.zeros(len(numbers), dtype=np.bool_)
     covered = np.flatnonzero(numbers > 0)
     if len(covered):
         allowances = np.bincount(numbers.take(covered))
         for number in np.flatnonzero(allowances).tolist():
-            allowances[number] = state.pricing.allowance(limits[number])
+            allowances[number] = allowance(number)
         pair = rows.take(covered) * len(allowances) + numbers.take(covered)
         by_pair = np.lexsort((order.take(covered), pair))
         covered, pair = covered.take(by_pair), pair.take(by_pair)

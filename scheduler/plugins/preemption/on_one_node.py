@@ -1,11 +1,10 @@
-"""kube-scheduler's search: victims only on the node that the pod takes. Columns rank the nodes, the filters decide."""
+"""kube-scheduler's search: victims only on the node that the pod takes. Estimates rank nodes; filters confirm."""
 
 from collections import Counter
 
 import numpy as np
 
 from scheduler.framework import Candidate, Finding, Mask, Victim, count_reasons
-from scheduler.model.pod import importance
 from scheduler.plugins.preemption.cost import Cost, cost_of
 from scheduler.plugins.preemption.estimate import Estimate, estimate_costs
 from scheduler.plugins.preemption.state import PreemptionState
@@ -112,7 +111,7 @@ class _Confirmation:
         slots = state.placed.slots_on(state.only(row))
         pods = [state.placed.pod(slot) for slot in slots[state.evictable.take(slots)].tolist()]
         violating, breaking = state.pricing.violating(pods), state.pricing.breaking(pods)
-        pods.sort(key=lambda pod: (pod not in violating, pod not in violating and pod not in breaking, importance(pod)))
+        pods.sort(key=lambda pod: (pod not in violating, pod not in violating and pod not in breaking, pod.importance))
         awaited, victims = state.awaited(row), []
         with state.attempt.trial() as trial:
             for pod in awaited + pods:

@@ -13,6 +13,8 @@ _WAITING_TRIALS = 100
 
 
 class PreemptionState:
+    """One pod's search for victims. In strict mode, disruption budgets may not be violated."""
+
     def __init__(self, pod: Pod, attempt: Attempt, *, strict: bool) -> None:
         self.pod = pod
         self.attempt = attempt
@@ -21,7 +23,7 @@ class PreemptionState:
         self.strict = strict
         self.nodes = attempt.resolvable
         self.leaving = attempt.leaving
-        self.pricing = Pricing(self.placed, strict=strict)
+        self.pricing = Pricing(self.cluster, strict=strict)
 
     @cached_property
     def obstacles(self) -> list[Obstacle]:
@@ -37,7 +39,7 @@ class PreemptionState:
         if not self.strict or not evictable.any():
             return evictable
         numbers, budgets = self.placed.budget_column(blanket=True)
-        spent = [number for number, budget in budgets.items() if self.pricing.allowance(budget) <= 0]
+        spent = [number for number, budget in budgets.items() if self.placed.allowance(budget) <= 0]
         return evictable & (numbers >= 0) & ~np.isin(numbers, spent)
 
     def hopeful(self, gone: Mask) -> Mask:

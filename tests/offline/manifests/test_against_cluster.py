@@ -3,9 +3,9 @@
 import pytest
 
 from scheduler.model import resource
-from scheduler.model.kinds import from_manifest
 from scheduler.offline.manifests import adopt, expand
 from scheduler.sandbox.manifests import node, taint
+from scheduler.testing.objects import decode
 from tests.offline.manifests.test_expansion import CLAIM, thing, workload
 from tests.support.waiting import eventually
 
@@ -49,7 +49,7 @@ def limit_range(**item):
 
 
 def view(body):
-    decoded = from_manifest(body)
+    decoded = decode(body)
     fields = {"Pod": SEEN_BY_SCHEDULING, "Node": ["allocatable"], "PersistentVolumeClaim": ["class_name", "size"]}
     return {field: getattr(decoded, field) for field in fields[body["kind"]]}
 

@@ -2,9 +2,9 @@ import copy
 
 import pytest
 
-from scheduler.model.kinds import from_manifest
 from scheduler.offline.manifests import adopt, expand
 from scheduler.sandbox.manifests import node, taint
+from scheduler.testing.objects import decode
 
 APP = {"app": "web"}
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
@@ -61,7 +61,7 @@ def test_a_workload_has_its_pods_once_whether_or_not_they_are_in_the_dump(body, 
 
 
 def test_a_deployments_pods_belong_to_a_replica_set_that_selects_them():
-    replica_set, pod, _ = (from_manifest(each.body) for each in expanded(workload("Deployment")).objects)
+    replica_set, pod, _ = (decode(each.body) for each in expanded(workload("Deployment")).objects)
     assert (pod.controller.name, pod.controller.uid) == (replica_set.name, replica_set.uid)
     assert replica_set.selector.matches(pod.labels)
     assert not replica_set.selector.matches(APP)
@@ -106,7 +106,7 @@ def test_daemon_pods_go_to_eligible_nodes_that_lack_one():
     ]
     pods = of_kind("Pod", *running(daemons, node("a", labels=gpu)), *nodes)
     assert [pod.name for pod in pods] == ["web-a", "web-cordoned"]
-    assert str(from_manifest(pods[1].body).node_affinity.required) == "metadata.name=cordoned"
+    assert str(decode(pods[1].body).node_affinity.required) == "metadata.name=cordoned"
 
 
 def test_expanding_leaves_its_input_alone():
@@ -139,7 +139,7 @@ def test_only_claims_that_wait_for_no_pod_are_bound(mode, provisioner, volumes):
     ]
     templates = [{"metadata": {"name": "data"}, "spec": CLAIM | common}]
     stateful = workload("StatefulSet", replicas=3, volumeClaimTemplates=templates)
-    claims = [from_manifest(each.body) for each in of_kind("PersistentVolumeClaim", storage_class, *offered, stateful)]
+    claims = [decode(each.body) for each in of_kind("PersistentVolumeClaim", storage_class, *offered, stateful)]
     assert [claim.spec.volume_name.partition("-")[0] if claim.bound else None for claim in claims] == volumes
 
 

@@ -20,10 +20,13 @@ from scheduler.framework import (
     Skip,
     StorageClass,
     Volume,
+    VolumeId,
 )
-from scheduler.model.disks import PORTWORX, PORTWORX_DRIVER, VolumeId
-from scheduler.model.storage import Attachment, CsiDriver, CsiNode
-from scheduler.plugins.claim_events import not_found
+from scheduler.plugins.volumes.claim_events import not_found
+from scheduler.plugins.volumes.kinds import Attachment, CsiDriver, CsiNode
+
+_PORTWORX = "kubernetes.io/portworx-volume"
+_PORTWORX_DRIVER = "pxd.portworx.com"
 
 
 class NodeVolumeLimits(FilterPlugin[Pod]):
@@ -62,7 +65,7 @@ class NodeVolumeLimits(FilterPlugin[Pod]):
                 yield Rejection(cluster.nodes, reason, resolvable=False)
         by_driver: dict[str, list[VolumeId]] = {}
         for volume in sorted(cluster.storage.volumes_of(pod)):
-            by_driver.setdefault(PORTWORX_DRIVER if volume.driver == PORTWORX else volume.driver, []).append(volume)
+            by_driver.setdefault(_PORTWORX_DRIVER if volume.driver == _PORTWORX else volume.driver, []).append(volume)
         for driver, volumes in by_driver.items():
             if self.args.wait_for_driver and _needs_driver(driver, volumes, cluster):
                 yield _without_driver(driver, cluster)
@@ -97,8 +100,8 @@ def _without_driver(driver: str, cluster: Cluster) -> Rejection:
 def _over_limit(driver: str, volumes: list[VolumeId], cluster: Cluster) -> Rejection:
     storage = cluster.storage
     counted_on = {driver: cluster.nodes}
-    if driver == PORTWORX_DRIVER:
-        counted_on[PORTWORX] = storage.migrated(PORTWORX)
+    if driver == _PORTWORX_DRIVER:
+        counted_on[_PORTWORX] = storage.migrated(_PORTWORX)
     limits, used, new = storage.attach_limits(driver), *np.zeros((2, len(cluster.nodes)), dtype=np.int64)
     for name, nodes in counted_on.items():
         used += storage.attached(name) * nodes

@@ -1,5 +1,6 @@
 from collections.abc import Hashable, Iterator, Mapping
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from scheduler.framework import (
@@ -7,11 +8,14 @@ from scheduler.framework import (
     Binding,
     Change,
     Claim,
+    ClaimRef,
     Cluster,
     Event,
     FilterPlugin,
     Hint,
     Mask,
+    Object,
+    Permission,
     PluginArgs,
     Pod,
     PreBindPlugin,
@@ -23,11 +27,11 @@ from scheduler.framework import (
     Volume,
     VolumeHold,
 )
-from scheduler.model.storage import ClaimRef, CsiDriver, CsiNode, StorageCapacity
-from scheduler.plugins.claim_events import concerned_by
-from scheduler.plugins.volume_binding.bind import bind_volumes
-from scheduler.plugins.volume_binding.claims import PodClaims, SelectedNode, sort_claims
-from scheduler.plugins.volume_binding.rules import bound_rejections, delayed_rejections, match_volumes
+from scheduler.plugins.volumes.claim_events import concerned_by
+from scheduler.plugins.volumes.claims import SELECTED_NODE, PodClaims, SelectedNode, sort_claims
+from scheduler.plugins.volumes.kinds import CsiDriver, CsiNode, StorageCapacity
+from scheduler.plugins.volumes.pre_bind import bind_volumes
+from scheduler.plugins.volumes.rules import bound_rejections, delayed_rejections, match_volumes
 
 
 class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
@@ -38,6 +42,7 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
 
     args: Args
     watches = (Claim, Volume, StorageClass, CsiNode, CsiDriver, StorageCapacity)
+    permissions = (Permission("patch", Volume.resource), Permission("patch", Claim.resource))
     wakes_on = (
         Change.POD_PLACED
         | Change.POD_LEFT
@@ -78,6 +83,17 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
     async def pre_bind(self, binding: Binding) -> None:
         if binding.reserved:
             await bind_volumes(binding, timeout=self.args.bind_timeout_seconds)
+
+    def simulate_pre_bind(
+        self, pod: Pod, node_name: str, reserved: Mapping[Hashable, object], cluster: Cluster
+    ) -> Iterator[Object]:
+        for key, value in reserved.items():
+            if isinstance(key, VolumeHold) and isinstance(value, ClaimRef):
+                if volume := cluster.get(Volume, key.volume):
+                    yield replace(volume, spec=replace(volume.spec, claim_ref=value))
+            elif isinstance(key, SelectedNode) and (claim := cluster.get(Claim, key.claim, key.namespace)):
+                annotations = claim.metadata.annotations | {SELECTED_NODE: node_name}
+                yield replace(claim, metadata=replace(claim.metadata, annotations=annotations))
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
         if not isinstance(other := event.subject, Pod):

@@ -19,8 +19,8 @@ from scheduler.framework import (
     Rejection,
     Skip,
 )
-from scheduler.plugins.claim_events import concerned_by, not_found
 from scheduler.plugins.holders import kept_off_by, names
+from scheduler.plugins.volumes.claim_events import concerned_by, not_found
 
 _DISK_TAKEN = "node(s) had no available disk"
 _CLAIM_TAKEN = (

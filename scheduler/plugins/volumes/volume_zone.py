@@ -10,6 +10,8 @@ from scheduler.framework import (
     FilterPlugin,
     Hint,
     Mask,
+    NodeSelector,
+    NodeTerm,
     Pod,
     Refusal,
     Rejection,
@@ -19,9 +21,8 @@ from scheduler.framework import (
     StorageClass,
     Volume,
 )
-from scheduler.model.node import BETA_REGION, BETA_ZONE, REGION, ZONE
-from scheduler.model.selectors import NodeSelector, NodeTerm
-from scheduler.plugins.claim_events import concerned_by, not_found
+from scheduler.plugins.node_labels import BETA_REGION, BETA_ZONE, REGION, ZONE
+from scheduler.plugins.volumes.claim_events import concerned_by, not_found
 
 # Each label, and the one that stands in for it on a node that lacks it.
 _LABELS = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework import Claim, Cluster, Indexes, Mask, Rejection, StorageClass, Volume
-from scheduler.model.quantity import format_amount
-from scheduler.model.storage import CsiDriver
-from scheduler.plugins.volume_binding.claims import PodClaims
-from scheduler.plugins.volume_binding.reach import nodes_in, nodes_reaching
+from scheduler.framework import Claim, Cluster, Indexes, Mask, Rejection, StorageClass, Volume, format_amount
+from scheduler.plugins.volumes.claims import PodClaims
+from scheduler.plugins.volumes.kinds import CsiDriver
+from scheduler.plugins.volumes.reach import nodes_in, nodes_reaching
 
 _OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"

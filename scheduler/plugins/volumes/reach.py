@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from scheduler.framework import Cluster, Mask, Requirement, Selector, Volume
-from scheduler.model.disks import CINDER, EBS, GCE_PD
-from scheduler.model.node import BETA_REGION, BETA_ZONE, REGION, ZONE
-from scheduler.model.selectors import NodeSelector, NodeTerm
+from scheduler.framework import Cluster, Mask, NodeSelector, NodeTerm, Requirement, Selector, Volume
+from scheduler.plugins.node_labels import BETA_REGION, BETA_ZONE, REGION, ZONE
 
+_EBS, _GCE_PD, _CINDER = "kubernetes.io/aws-ebs", "kubernetes.io/gce-pd", "kubernetes.io/cinder"
 _DRIVER_ZONE_KEYS = {
-    EBS: "topology.ebs.csi.aws.com/zone",
-    GCE_PD: "topology.gke.io/zone",
-    CINDER: "topology.cinder.csi.openstack.org/zone",
+    _EBS: "topology.ebs.csi.aws.com/zone",
+    _GCE_PD: "topology.gke.io/zone",
+    _CINDER: "topology.cinder.csi.openstack.org/zone",
 }
 
 
@@ -21,7 +20,7 @@ def nodes_in(reach: NodeSelector | None, cluster: Cluster) -> Mask:
 def nodes_reaching(volume: Volume, cluster: Cluster) -> Mask:
     """For a bound volume. A node that has migrated the volume's plugin goes by its CSI driver's zone label."""
     spec = volume.spec
-    plugin = EBS if spec.aws_elastic_block_store else GCE_PD if spec.gce_persistent_disk else spec.cinder and CINDER
+    plugin = _EBS if spec.aws_elastic_block_store else _GCE_PD if spec.gce_persistent_disk else spec.cinder and _CINDER
     direct = nodes_in(volume.reach, cluster)
     if not isinstance(plugin, str):
         return direct

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from scheduler.framework import BindError, Binding, Claim, Volume, VolumeHold
-from scheduler.model.storage import SELECTED_NODE, ClaimRef
-from scheduler.plugins.volume_binding.claims import SelectedNode
-from scheduler.plugins.volume_binding.reach import nodes_reaching
+from scheduler.framework import BindError, Binding, Claim, ClaimRef, Volume, VolumeHold
+from scheduler.plugins.volumes.claims import SELECTED_NODE, SelectedNode
+from scheduler.plugins.volumes.reach import nodes_reaching
 
 _Check = Callable[[], bool]
 

@@ -1,15 +1,16 @@
 """Sorts a pod's claims by what is left to do for each."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from scheduler.framework import Claim, Cluster, Pod, Refusal, StorageClass
-from scheduler.model.meta import controller_of
-from scheduler.model.pod import ClaimUse
-from scheduler.model.storage import SELECTED_NODE
-from scheduler.plugins.claim_events import not_found
+from scheduler.plugins.volumes.claim_events import not_found
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
-class SelectedNode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class SelectedNode:
     """The key that reserves a claim's provisioning. Its value is the node's name."""
 
     namespace: str
@@ -29,7 +30,7 @@ class PodClaims(NamedTuple):
 
 
 def sort_claims(pod: Pod, cluster: Cluster) -> PodClaims | Refusal:
-    found = [_usable_claim(pod, use, cluster) for use in pod.claims]
+    found = [_usable_claim(pod, use.name, cluster, ephemeral=use.ephemeral) for use in pod.claims]
     if problem := next((each for each in found if isinstance(each, str)), None):
         return Refusal(problem)
     claims = PodClaims([], [], [])
@@ -54,18 +55,18 @@ def sort_claims(pod: Pod, cluster: Cluster) -> PodClaims | Refusal:
     return claims
 
 
-def _usable_claim(pod: Pod, use: ClaimUse, cluster: Cluster) -> Claim | str:
-    claim = cluster.get(Claim, use.name, pod.namespace)
+def _usable_claim(pod: Pod, name: str, cluster: Cluster, *, ephemeral: bool) -> Claim | str:
+    claim = cluster.get(Claim, name, pod.namespace)
     if claim is None:
-        if use.ephemeral:
-            return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{use.name}"'
-        return not_found("persistentvolumeclaim", use.name)
+        if ephemeral:
+            return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{name}"'
+        return not_found("persistentvolumeclaim", name)
     if claim.status.phase == "Lost":
-        return f'persistentvolumeclaim "{use.name}" bound to non-existent persistentvolume "{claim.spec.volume_name}"'
+        return f'persistentvolumeclaim "{name}" bound to non-existent persistentvolume "{claim.spec.volume_name}"'
     if claim.metadata.deletion_timestamp:
-        return f'persistentvolumeclaim "{use.name}" is being deleted'
-    if use.ephemeral:
-        owner = controller_of(claim.metadata.owner_references)
+        return f'persistentvolumeclaim "{name}" is being deleted'
+    if ephemeral:
+        owner = claim.controller
         if owner is None or owner.uid != pod.uid:
-            return f"PVC {pod.namespace}/{use.name} was not created for pod {pod} (pod is not owner)"
+            return f"PVC {pod.namespace}/{name} was not created for pod {pod} (pod is not owner)"
     return claim

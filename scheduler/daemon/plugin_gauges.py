@@ -1,0 +1,33 @@
+"""Exports the gauges that plugins declare."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from scheduler.assembly.discovery import BUILT_IN
+from scheduler.engine.engine import Engine
+from scheduler.engine.observer import Observer, PluginError, Step
+
+
+class PluginGauges(Collector):
+    """A gauge with no sample reads 0, and so do those of disabled built-in plugins, which dashboards expect."""
+
+    def __init__(self, engine: Engine, observer: Observer) -> None:
+        self._engine = engine
+        self._observer = observer
+
+    def collect(self) -> Iterable[Metric]:
+        gauges: dict[str, Metric] = {}
+        for declared in [each.gauges for each in BUILT_IN.values()] + [p.gauges for p in self._engine.plugins.values()]:
+            gauges |= {name: Metric(name, text, "gauge") for name, text in declared.items()}
+        for plugin in self._engine.plugins.values():
+            with suppress(PluginError), Step(self._observer, "Measure") as step:
+                step.running(plugin)
+                for name, value, labels in plugin.measure(self._engine.cluster):
+                    gauges[name].add_sample(name, {str(key): str(text) for key, text in labels.items()}, float(value))
+        for name, gauge in gauges.items():
+            if not gauge.samples:
+                gauge.add_sample(name, {}, 0)
+        return gauges.values()
