@@ -1,4 +1,4 @@
-"""One pod's scheduling cycle, in order: filter, then either score and reserve, or PostFilter. It changes nothing."""
+"""The scheduling cycle of one pod: Filter, and then either Score and Reserve, or PostFilter."""
 
 from collections.abc import Hashable, Mapping
 from random import Random
@@ -8,102 +8,126 @@ import numpy as np
 from scheduler.cache.cache import Cache
 from scheduler.engine.filtering import FilterResult, Filters
 from scheduler.engine.observer import Observer, Step
+from scheduler.engine.preemption.attempt import PreemptionLimits
 from scheduler.engine.preemption.guard import NominationGuard
-from scheduler.engine.preemption.post_filter import PostFilterResult, PostFilters, PreemptionLimits
+from scheduler.engine.preemption.post_filter import PostFilterResult, PostFilters
 from scheduler.engine.profile import Profile
-from scheduler.engine.results import ExtenderResult, Placement, Plan, ScheduleResult, Unplaced, pods_to_leave
+from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced, pods_to_leave
 from scheduler.engine.scoring import Scores, score_nodes
-from scheduler.framework import Area, Candidate, Indexes, Mask, Pod, Rejection, count_reasons, summarize
+from scheduler.framework import Area, Indexes, Mask, Pod, Rejection, count_reasons, summarize
 from scheduler.framework.findings import first_failures
 
-_NOT_OFFERED = "node(s) became feasible after the extender was asked"
-# Each objection rules out a whole domain, so this many only come from a rule that goes node by node.
-_MAX_OBJECTIONS = 64
+# Each conflict rules out a whole topology domain, so only a rule that goes node by node causes this many.
+_MAX_CONFLICTS = 64
 _GUARD = "nominated pods"
 
 
 class Cycle:
+    """Decides where one pod goes, with the plugins of one profile.
+
+    It picks the best node that passes the filters and blocks no nominated pod. If there is none, it asks the
+    PostFilter plugins for victims. It only returns a result: the engine assumes or nominates the pod afterwards.
+    """
+
     def __init__(
         self, cache: Cache, profile: Profile, guard: NominationGuard, random: Random, observer: Observer
     ) -> None:
-        self._cache = cache
         self._guard = guard
         self._random = random
         self._observer = observer
+        self.cache = cache
         self.profile = profile
         self.filters = Filters(cache, profile, observer)
         self.cluster = self.filters.cluster
-        self._post_filters = PostFilters(cache, profile, self.filters, random, observer)
+        self._post_filters = PostFilters(cache, self.filters, random, observer)
 
     def schedule(
-        self,
-        pod: Pod,
-        *,
-        limits: PreemptionLimits | None,
-        advice: ExtenderResult | None = None,
-        area: Area | None = None,
+        self, pod: Pod, limits: PreemptionLimits | None, extenders: ExtenderResult | None, area: Area | None = None
     ) -> ScheduleResult:
-        """Without a limits to evict, PostFilter does not run. Raises PluginError."""
+        """PostFilter runs only if `limits` are given. `area` confines a member of a gang. Raises PluginError."""
         if pod.unsupported:
-            return Unplaced(
-                pod=pod, message=f"Berth does not support {', '.join(pod.unsupported)}, so it will not bind this pod"
-            )
+            message = f"Berth does not support {', '.join(pod.unsupported)}, so it will not bind this pod"
+            return Unplaced(pod=pod, message=message, area=area)
         if self.profile.missing_data:
             return Unplaced(pod=pod, message="; ".join(self.profile.waiting_for), rejectors=frozenset(["refresh"]))
-        self._cache.reservations.seen = False
+        self.cache.reservations.seen = False
         if not self.cluster.node_count:
             return Unplaced(pod=pod, message="no nodes available to schedule pods")
-        filtered = self._screen(pod, advice, area)
-        row = self._choose(pod, filtered, advice)
-        if row is None:
-            return self._refuse(pod, filtered, limits, advice)
-        return Placement(pod, self.cluster.node(row).name, self.reserve(pod, row))
+        filtered = self.filter(pod, area)
+        stale = self._apply_extender_filters(filtered, extenders) if extenders else False
+        if (row := self._select_node(pod, filtered, extenders)) is not None:
+            return Placement(pod, self.cluster.node(row).name, self.reserve(pod, row), area)
 
-    def _screen(self, pod: Pod, advice: ExtenderResult | None, area: Area | None) -> FilterResult:
+        findings, count = list(first_failures(filtered.findings)), self.cluster.node_count
+        message = summarize(count, count_reasons(findings))
+        if filtered.refusal:
+            message = f"0/{count} nodes are available: {filtered.refusal}."
+        preemption = PostFilterResult(stale=stale)
+        if limits and self.profile.post_filters and not stale:
+            resolvable = self.cluster.nodes
+            for finding in findings:
+                resolvable = resolvable & ~finding.unresolvable
+            preemption = self._post_filter(pod, resolvable, limits, extenders)
+        if self.cache.reservations.seen:
+            # A filter's hints cannot know that a reservation which it saw has ended, so any change wakes the pod.
+            preemption.rejectors.add("reservations")
+        return Unplaced(
+            pod=pod,
+            message=" ".join([message, *preemption.messages]),
+            stale=preemption.stale,
+            rejectors=frozenset(preemption.rejectors.union(finding.plugin for finding in findings)),
+            retry_at=preemption.plan.expires if preemption.plan else None,
+            plan=preemption.plan,
+            area=area,
+        )
+
+    def filter(self, pod: Pod, area: Area | None, *, every_rule: bool = False) -> FilterResult:
         nodes = self.cluster.nodes
-        filtered = self.filters.run(pod, nodes & area.nodes if area else nodes, timed=True)
+        tried = nodes & area.nodes if area and not every_rule else nodes
+        filtered = self.filters.run(pod, tried, every_rule=every_rule, timed=True)
         if area and self.profile.gangs:
             outside = Rejection(~area.nodes, f"node(s) were outside the gang's {area.name}", resolvable=False)
             filtered.reject(self.profile.gangs.name, outside, nodes)
-        if advice and advice.offered is not None:
-            by_reason: dict[str, list[str]] = {}
-            for name, reason in advice.failed.items():
-                by_reason.setdefault(reason, []).append(name)
-            for reason, names in by_reason.items():
-                filtered.reject(
-                    "extender", Rejection(self.cluster.named(names), reason, resolvable=False), filtered.passing
-                )
-            unseen = Rejection(~self.cluster.named(advice.offered), _NOT_OFFERED, resolvable=False)
-            filtered.reject("extender", unseen, filtered.passing)
         return filtered
 
-    def score(self, pod: Pod, rows: Indexes) -> Scores:
-        return score_nodes(pod, rows, self.cluster, self.profile, self._observer)
+    def _apply_extender_filters(self, filtered: FilterResult, extenders: ExtenderResult) -> bool:
+        """Returns whether their answer is stale, because a node that they were not offered has become feasible."""
+        if extenders.offered is None:
+            return False
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in extenders.failed.items():
+            by_reason.setdefault(reason, []).append(name)
+        for reason, names in by_reason.items():
+            filtered.rule_out("extender", self.cluster.named(names), reason)
+        unseen = filtered.passing & ~self.cluster.named(extenders.offered)
+        filtered.rule_out("extender", unseen, "node(s) became feasible after the extender was asked")
+        return bool(unseen.any())
 
-    def _choose(self, pod: Pod, filtered: FilterResult, advice: ExtenderResult | None) -> int | None:
-        """The best row that no waiting preemptor objects to."""
-        for _ in range(_MAX_OBJECTIONS):
-            row = self._best(pod, filtered, advice)
-            if row is None or not self._cache.nominations.guarded:
+    def _select_node(self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None) -> int | None:
+        """The row of the best feasible node on which the pod would not block a nominated pod."""
+        for _ in range(_MAX_CONFLICTS):
+            row = self._best_node(pod, filtered, extenders)
+            if row is None or (conflict := self._guard.conflict(pod, self.cluster.node(row).name)) is None:
                 return row
-            if (objection := self._guard.objection(pod, self.cluster.node(row).name)) is None:
-                return row
-            filtered.reject(_GUARD, objection, filtered.passing)
-        assert objection
-        filtered.reject(_GUARD, Rejection(filtered.passing, objection.reason, resolvable=False), filtered.passing)
+            filtered.rule_out(_GUARD, conflict.nodes, conflict.reason)
+        assert conflict
+        filtered.rule_out(_GUARD, filtered.passing, conflict.reason)
         return None
 
-    def _best(self, pod: Pod, filtered: FilterResult, advice: ExtenderResult | None) -> int | None:
-        nominated = self._cache.nominated_node(pod.uid)
+    def _best_node(self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None) -> int | None:
+        nominated = self.cache.nominated_node(pod.uid)
         if nominated and filtered.passing[row := self.cluster.row(nominated)]:
             return row
         rows = np.flatnonzero(filtered.passing)
         if len(rows) > 1:
             total = self.score(pod, rows).total
-            if advice and advice.scores:
-                total += [advice.scores.get(self.cluster.node(row).name, 0) for row in rows.tolist()]
+            if extenders and extenders.scores:
+                total += [extenders.scores.get(self.cluster.node(row).name, 0) for row in rows.tolist()]
             rows = rows[total == total.max()]
         return int(rows[self._random.randrange(len(rows))]) if len(rows) else None
+
+    def score(self, pod: Pod, rows: Indexes) -> Scores:
+        return score_nodes(pod, rows, self.cluster, self.profile, self._observer)
 
     def reserve(self, pod: Pod, row: int) -> Mapping[Hashable, object]:
         reserved: dict[Hashable, object] = {}
@@ -113,56 +137,18 @@ class Cycle:
                 reserved.update(plugin.reserve(pod, self.cluster, row))
         return reserved
 
-    def _refuse(
-        self, pod: Pod, filtered: FilterResult, limits: PreemptionLimits | None, advice: ExtenderResult | None
-    ) -> Unplaced:
-        findings, count = list(first_failures(filtered.findings)), self.cluster.node_count
-        reasons = count_reasons(findings)
-        message = (
-            f"0/{count} nodes are available: {filtered.refusal}." if filtered.refusal else summarize(count, reasons)
-        )
-        remedy = PostFilterResult(stale=_NOT_OFFERED in reasons)
-        if limits and self.profile.post_filters and not remedy.stale:
-            resolvable = self.cluster.nodes
-            for finding in findings:
-                resolvable = resolvable & ~finding.unresolvable
-            remedy = self._remedy(pod, resolvable, limits, advice)
-        if remedy.plan and remedy.plan.dry_run:
-            message += f" {describe_dry_run(remedy.plan)}"
-        elif remedy.reasons and not remedy.plan:
-            message += f" {' '.join(remedy.reasons)}"
-        if self._cache.reservations.seen:
-            # A filter's hints cannot know that the reservation which it saw has ended, so any change wakes the pod.
-            remedy.rejectors.add("reservations")
-        return Unplaced(
-            pod=pod,
-            message=message,
-            stale=remedy.stale,
-            rejectors=frozenset(remedy.rejectors.union(finding.plugin for finding in findings)),
-            retry_at=remedy.retry_at,
-            plan=remedy.plan,
-        )
-
-    def _remedy(
-        self, pod: Pod, resolvable: Mask, limits: PreemptionLimits, advice: ExtenderResult | None
+    def _post_filter(
+        self, pod: Pod, resolvable: Mask, limits: PreemptionLimits, extenders: ExtenderResult | None
     ) -> PostFilterResult:
-        """Evicts nobody for a node that a waiting preemptor would then keep the pod off."""
+        """Passes over a node on which the pod would block a nominated pod, since evicting for it would be in vain."""
         rejectors: set[str] = set()
-        for _ in range(_MAX_OBJECTIONS):
-            remedy = self._post_filters.run(pod, resolvable, limits, advice)
-            remedy.rejectors |= rejectors
-            if not remedy.plan or (objection := self._objection_to(pod, remedy.plan.chosen)) is None:
-                return remedy
-            resolvable, rejectors = resolvable & ~objection.nodes, remedy.rejectors | {_GUARD}
+        for _ in range(_MAX_CONFLICTS):
+            result = self._post_filters.run(pod, resolvable, limits, extenders)
+            result.rejectors |= rejectors
+            if not result.plan:
+                return result
+            chosen = result.plan.chosen
+            if (conflict := self._guard.conflict(pod, chosen.node_name, without=pods_to_leave(chosen))) is None:
+                return result
+            resolvable, rejectors = resolvable & ~conflict.nodes, result.rejectors | {_GUARD}
         return PostFilterResult(rejectors=rejectors)
-
-    def _objection_to(self, pod: Pod, candidate: Candidate) -> Rejection | None:
-        if not self._cache.nominations.guarded:
-            return None
-        with self.filters.trial_without(pods_to_leave(candidate)):
-            return self._guard.objection(pod, candidate.node_name)
-
-
-def describe_dry_run(plan: Plan) -> str:
-    victims = ", ".join(sorted(str(victim.pod) for victim in plan.chosen.victims)) or "nobody"
-    return f"{plan.plugin} (dry run): would evict {victims} to make room on {plan.chosen.node_name}."

@@ -12,6 +12,7 @@ from scheduler.cache.columns import read_only
 from scheduler.cache.trial import Trial
 from scheduler.engine.observer import Observer, Step
 from scheduler.engine.profile import Profile
+from scheduler.engine.results import Placement
 from scheduler.framework import (
     SKIP,
     Cluster,
@@ -32,13 +33,17 @@ class FilterResult:
     refusal: str = ""
     """Why a PreFilter ruled out every node, if one did."""
     with_nominees: int = 0
-    """How many of the findings, from the first on, were made with nominees counted as placed."""
+    """The first this many findings were made with nominated pods counted as placed."""
 
     def reject(self, plugin: str, rejection: Rejection, among: Mask, *, reports_all: bool = False) -> None:
         nodes = rejection.nodes & among
         if np.count_nonzero(nodes):
             self.findings.append(Finding(plugin, nodes, rejection, reports_all))
             self.passing = self.passing & ~nodes
+
+    def rule_out(self, plugin: str, nodes: Mask, reason: str) -> None:
+        """Rejects those of the nodes that still pass, for a reason that no eviction can cure."""
+        self.reject(plugin, Rejection(nodes, reason, resolvable=False), self.passing)
 
 
 class Filters:
@@ -50,7 +55,7 @@ class Filters:
 
     def __init__(self, cache: Cache, profile: Profile, observer: Observer) -> None:
         self._cache = cache
-        self._profile = profile
+        self.profile = profile
         self._observer = observer
         self.cluster = Cluster(cache)
         self._with_nominees = Cluster(cache, with_nominees=True)
@@ -62,14 +67,14 @@ class Filters:
         """
         self._cache.nominations.focus(pod)
         filtered = FilterResult(nodes)
-        profile = self._profile.name if timed else ""
+        profile = self.profile.name if timed else ""
         if self._cache.nominations.index.table.pods:
-            self._pass(pod, self._with_nominees, filtered, nodes if every_rule else None, profile)
+            self._run_plugins(pod, self._with_nominees, filtered, nodes if every_rule else None, profile)
             filtered.with_nominees = len(filtered.findings)
             if not every_rule and not filtered.passing.any():
                 return filtered
             profile = ""
-        self._pass(pod, self.cluster, filtered, nodes if every_rule else None, profile)
+        self._run_plugins(pod, self.cluster, filtered, nodes if every_rule else None, profile)
         return filtered
 
     def on_node(self, pod: Pod, node_name: str) -> FilterResult:
@@ -82,9 +87,9 @@ class Filters:
 
     @contextmanager
     def trial_without(
-        self, pods: Iterable[Pod], *, preemptors: Iterable[Pod] = ()
+        self, pods: Iterable[Pod], *, preemptors: Iterable[Pod] = (), placing: Iterable[Placement] = ()
     ) -> Iterator[tuple[Trial, list[float]]]:
-        """Opens a trial in which `pods` are gone.
+        """Opens a trial in which `pods` are gone, and those in `placing` are on their nodes.
 
         A preemptor waits for its room, so what is about to be released, such as a detaching volume, is free for
         `preemptors`. A pod about to be bound is none. Yields the trial, and since when each such thing has been unused.
@@ -93,14 +98,18 @@ class Filters:
             released = [since for pod in preemptors for since in trial.release_unused(pod)]
             for pod in pods:
                 trial.remove(pod)
+            for each in placing:
+                trial.place(each.pod, each.node_name, each.reserved)
             yield trial, released
 
-    def _pass(self, pod: Pod, cluster: Cluster, filtered: FilterResult, always: Mask | None, profile: str) -> None:
+    def _run_plugins(
+        self, pod: Pod, cluster: Cluster, filtered: FilterResult, always: Mask | None, profile: str
+    ) -> None:
         """`always` holds the nodes to ask every plugin about. Without it, each is asked about those still passing."""
         prepared: list[tuple[FilterPlugin[Any], Any]] = []
         narrowed: dict[str, Mask] = {}
         with Step(self._observer, "PreFilter", profile) as step:
-            for plugin in self._profile.filters:
+            for plugin in self.profile.filters:
                 step.running(plugin)
                 state = plugin.pre_filter(pod, cluster)
                 if state is SKIP:
@@ -119,7 +128,7 @@ class Filters:
         if always is None:
             reason = f"node(s) didn't satisfy plugin(s) [{' '.join(sorted(narrowed))}]" if narrowed else ""
             for name, allowed in narrowed.items():
-                filtered.reject(name, Rejection(~allowed, reason, resolvable=False), filtered.passing)
+                filtered.rule_out(name, ~allowed, reason)
         with Step(self._observer, "Filter", profile) as step:
             for plugin, state in prepared:
                 step.running(plugin)
@@ -128,10 +137,8 @@ class Filters:
                     _check(rejection, among)
                     filtered.reject(plugin.name, rejection, among, reports_all=plugin.reports_all)
                 if always is not None and plugin.name in narrowed:
-                    outside = Rejection(
-                        ~narrowed[plugin.name], f"node(s) didn't satisfy plugin(s) [{plugin.name}]", resolvable=False
-                    )
-                    filtered.reject(plugin.name, outside, filtered.passing)
+                    reason = f"node(s) didn't satisfy plugin(s) [{plugin.name}]"
+                    filtered.rule_out(plugin.name, ~narrowed[plugin.name], reason)
                 if always is None and filtered.passing is not among and not filtered.passing.any():
                     step.status = "Unschedulable"
                     return

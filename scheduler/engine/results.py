@@ -11,6 +11,8 @@ class Placement:
     pod: Pod
     node_name: str
     reserved: Mapping[Hashable, object]
+    area: Area | None = None
+    """The nodes that its gang confined it to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,22 +24,16 @@ class Plan:
     respect_budgets: bool
     dry_run: bool
     guard: bool
+    expires: float | None
+    """When the first pod or volume that it waits for counts as stuck."""
 
     @property
     def chosen(self) -> Candidate:
         return self.candidates[0]
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Shortfall:
-    """How far a gang that does not fit got at best."""
-
-    area: Area
-    seated: Sequence[Placement]
-    cleared: Sequence[Pod]
-    """The pods that would have to leave for those seats."""
-    stopped: Pod
-    """The next member, which found no seat."""
+    def as_dry_run(self) -> str:
+        victims = ", ".join(sorted(str(victim.pod) for victim in self.chosen.victims)) or "nobody"
+        return f"{self.plugin} (dry run): would evict {victims} to make room on {self.chosen.node_name}."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,10 +45,12 @@ class Unplaced:
     stale: bool = False
     """The cluster changed while an extender was asked, so the pod deserves another attempt."""
     rejectors: frozenset[str] = frozenset()
-    """The plugins whose events may help. A name that is no plugin's stands for any change."""
+    """The plugins whose events wake the pod. With a name that is not a plugin's, any change does."""
     retry_at: float | None = None
     plan: Plan | None = None
-    shortfall: Shortfall | None = None
+    area: Area | None = None
+    shortfall: "GangPlacement | None" = None
+    """For a gang that does not fit, the try that placed the most members."""
 
     @property
     def nominated_node(self) -> str:
@@ -64,6 +62,22 @@ class Unplaced:
 
 
 ScheduleResult = Placement | Unplaced
+
+
+@dataclass(slots=True)
+class GangPlacement:
+    """One try at placing the members of a gang in one area."""
+
+    area: Area
+    placed: list[Placement] = field(default_factory=list)
+    plans: dict[str, Plan] = field(default_factory=dict)
+    """By UID, the plans of the placed members that need other pods to leave."""
+    blocked: Unplaced | None = None
+    """The first member that found no node."""
+
+    @property
+    def leaving(self) -> list[Pod]:
+        return [pod for plan in self.plans.values() for pod in pods_to_leave(plan.chosen)]
 
 
 def pods_to_leave(candidate: Candidate) -> tuple[Pod, ...]:

@@ -83,12 +83,19 @@ def test_a_member_says_what_its_gang_lacks_and_goes_when_that_comes(objects, mes
     assert "g-0" in harness.run()
 
 
-def test_a_large_gang_is_judged_once_it_is_complete():
+def test_a_large_gang_is_tried_once_it_is_complete():
     harness = cluster(pod_group("g", 30))
     for number in range(30):
         harness.add(member("g", number))
         placed = harness.run()
     assert (len(placed), len(harness.attempts)) == (30, 29 + 30)
+
+
+@pytest.mark.parametrize(("minimum", "unit"), [(1, ["g-9"]), (3, ["g-9", "g-1"]), (4, ["g-9"])])
+def test_a_pod_that_was_never_queued_is_tried_with_the_members_that_its_gang_needs(minimum, unit):
+    gated = member("g", 2, schedulingGates=[{"name": "a"}])
+    harness = cluster(pod_group("g", minimum), member("g", 0, node="n0"), member("g", 1), gated, member("other", 0))
+    assert [pod.name for pod in engine_of(harness).unit_of(member("g", 9))] == unit
 
 
 def test_spare_members_go_where_there_is_room_and_wait_otherwise():
@@ -100,10 +107,10 @@ def test_spare_members_go_where_there_is_room_and_wait_otherwise():
 
 MIXED = {
     "the largest first": (4, [{"cpu": 1}, {"cpu": 1}, {"cpu": 2}, {"cpu": 4}]),
-    "the smallest first, if that seats enough": (4, [{"cpu": 4}, {"cpu": 4}, *[{"cpu": 1}] * 4]),
+    "the smallest first, if that places enough": (4, [{"cpu": 4}, {"cpu": 4}, *[{"cpu": 1}] * 4]),
     "one needs a smaller one as its peer": (2, [{"cpu": 2, "affinity": near(HOST, "x")}, {"labels": {"app": "x"}}]),
     "they avoid each other": (2, [{"labels": {"app": "x"}, "affinity": avoiding(HOST, "x")}] * 2),
-    "the choosy one first": (2, [{"cpu": 3, "nodeSelector": {HOST: "n0"}}, {"cpu": 4}]),
+    "the one with a selector first": (2, [{"cpu": 3, "nodeSelector": {HOST: "n0"}}, {"cpu": 4}]),
 }
 
 
@@ -205,7 +212,7 @@ def test_a_victim_is_spared_when_a_later_one_frees_enough_for_all():
     assert (len(harness.run()), harness.evicted) == (3, ["large"])
 
 
-def test_a_member_is_not_robbed_of_its_peer_by_a_later_one():
+def test_a_member_does_not_lose_its_peer_to_a_later_ones_preemption():
     members = member("g", 0, cpu=3, priority=9, affinity=near(HOST, "low")), member("g", 1, cpu=1, priority=9)
     harness = cluster(*fillers("n0", cpu=1), pod_group("g", 2), *members, nodes=1)
     assert (harness.run(), harness.evicted) == ({}, [])
@@ -290,9 +297,9 @@ def test_a_gang_spares_a_victim_whose_binding_failed_and_that_went_to_another_no
     engine.commit(unit, engine.schedule(unit))
     harness.add(*gang("g", 2, cpu=2, priority=9))
     members = engine.next_unit()
-    engine.commit(members, verdicts := engine.schedule(members))
-    [victim] = [each.pod for verdict in verdicts for each in verdict.victims]
-    recheck = Recheck(engine, verdicts)
+    engine.commit(members, results := engine.schedule(members))
+    [victim] = [each.pod for result in results for each in result.victims]
+    recheck = Recheck(engine, results)
     assert recheck.still_helps(victim)
     engine.bind_failed(victim)
     harness.add(make_node("n1"))
@@ -314,9 +321,9 @@ def test_a_gang_stops_evicting_when(disturb):
     harness = cluster(*fillers("n0", "n1"), *gang("g", 2, cpu=4, priority=9))
     engine = engine_of(harness)
     members = engine.next_unit()
-    engine.commit(members, verdicts := engine.schedule(members))
-    victim = verdicts[0].victims[0].pod
-    recheck = Recheck(engine, verdicts)
+    engine.commit(members, results := engine.schedule(members))
+    victim = results[0].victims[0].pod
+    recheck = Recheck(engine, results)
     assert recheck.still_helps(victim)
     disturb(harness)
     assert not recheck.still_helps(victim)

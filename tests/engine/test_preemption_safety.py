@@ -27,8 +27,8 @@ def filler(node, priority=0, app="low", **fields):
 
 def attempt(engine):
     unit = engine.next_unit()
-    engine.commit(unit, verdicts := engine.schedule(unit))
-    return verdicts
+    engine.commit(unit, results := engine.schedule(unit))
+    return results
 
 
 @pytest.mark.parametrize(("strict", "evicted"), [(True, []), (False, ["on-n1"])])
@@ -66,13 +66,13 @@ def test_evictions_in_flight_are_charged_to_their_budget(preempting):
 def test_a_budget_that_is_refunded_wakes_the_pods_that_it_stopped(preempting):
     second = make_pod("q", cpu=4, priority=9)
     harness = preempting(*NODES, filler("n1"), filler("n2", 1), budget("low", 1), P, respectDisruptionBudgets=True)
-    verdicts = attempt(engine_of(harness))
+    results = attempt(engine_of(harness))
     harness.add(second)
     assert harness.run() == {}
     harness.remove(P)
     harness.add(make_node("n1", unschedulable=True))
     assert harness.run() == {}
-    engine_of(harness).evictions_over(verdicts, remaining=[filler("n1")])
+    engine_of(harness).evictions_over(results, remaining=[filler("n1")])
     assert harness.run() == {"q": "n2"}
 
 
@@ -154,10 +154,10 @@ def test_after_a_refused_eviction_other_victims_are_sought(preempting):
 
 def test_a_pod_stops_waiting_for_anothers_victim_that_stays_after_all(preempting):
     harness = preempting(NODES[0], filler("n1"), make_pod("p", cpu=2, priority=9))
-    verdicts = attempt(engine_of(harness))
+    results = attempt(engine_of(harness))
     harness.add(second := make_pod("q", cpu=2, priority=9))
     assert (harness.run(), harness.cluster.nominated_node(second)) == ({}, "n1")
-    engine_of(harness).evictions_over(verdicts, remaining=[filler("n1")], refused=filler("n1"))
+    engine_of(harness).evictions_over(results, remaining=[filler("n1")], refused=filler("n1"))
     assert (harness.run(), harness.cluster.nominated_node(second)) == ({}, "")
 
 
@@ -182,7 +182,7 @@ class Reckless(PostFilterPlugin):
 
 
 HALF, OTHER_HALF, EQUAL = make_pod("half", node="n1", cpu=2), make_pod("other", node="n1", cpu=2), filler("n2", 9)
-UNSOUND = {
+INVALID = {
     "too few victims": (Reckless("n1", [HALF]), P),
     "an equal victim": (Reckless("n2", [EQUAL]), P),
     "another node": (Reckless("n2", [HALF, OTHER_HALF]), P),
@@ -193,14 +193,14 @@ UNSOUND = {
 }
 
 
-@pytest.mark.parametrize(("plugin", "pod"), UNSOUND.values(), ids=UNSOUND)
-def test_an_unsound_proposal_evicts_nobody(plugin, pod):
+@pytest.mark.parametrize(("plugin", "pod"), INVALID.values(), ids=INVALID)
+def test_an_invalid_proposal_evicts_nobody(plugin, pod):
     harness = scene(*NODES, HALF, OTHER_HALF, EQUAL, pod, plugins=[plugin], without=["DefaultPreemption"])
     assert (harness.run(), harness.evicted, harness.pending["p"].nominated_node) == ({}, [], None)
     assert "Reckless: its candidates would not let the pod in" in harness.pending["p"].message
 
 
-def test_a_sound_proposal_is_carried_out_once_for_each_victim():
+def test_a_valid_proposal_is_carried_out_once_for_each_victim():
     plugin = Reckless("n1", [HALF, OTHER_HALF, HALF])
     harness = scene(*NODES, HALF, OTHER_HALF, EQUAL, P, plugins=[plugin], without=["DefaultPreemption"])
     assert (harness.run(), harness.evicted) == ({"p": "n1"}, ["half", "other"])
@@ -220,13 +220,13 @@ class Quiet(FilterPlugin):
         yield Rejection(noisy, "node(s) were noisy", blockers=lambda: self.blockers(cluster))
 
 
-def noisy_scene(preempting, blockers):
+def noisy_node(preempting, blockers):
     pods = [app_pod(f"{app}{number}", app, "n1") for app in ("calm", "noisy") for number in range(2)]
     return preempting(NODES[0], *pods, plugins=[Quiet(blockers)])
 
 
 def test_a_filter_with_default_blockers_gets_its_minimal_victims(preempting):
-    assert noisy_scene(preempting, lambda cluster: Blockers()).verdict(P).victims == ("noisy0", "noisy1")
+    assert noisy_node(preempting, lambda cluster: Blockers()).verdict(P).victims == ("noisy0", "noisy1")
 
 
 FALSE_BLOCKERS = {
@@ -242,7 +242,7 @@ FALSE_BLOCKERS = {
 
 @pytest.mark.parametrize("blockers", FALSE_BLOCKERS.values(), ids=FALSE_BLOCKERS)
 def test_false_blockers_may_hide_an_answer_but_never_cause_a_wrong_one(preempting, blockers):
-    outcome = noisy_scene(preempting, blockers).verdict(P)
+    outcome = noisy_node(preempting, blockers).verdict(P)
     assert outcome.message.startswith("0/1 nodes are available: 1 node(s) were noisy.")
     assert outcome.victims in ((), ("noisy0", "noisy1"))
 
@@ -261,7 +261,7 @@ BROKEN_BLOCKERS = {
 
 @pytest.mark.parametrize("blockers", BROKEN_BLOCKERS.values(), ids=BROKEN_BLOCKERS)
 def test_broken_blockers_are_blamed_on_their_filter(preempting, blockers):
-    outcome = noisy_scene(preempting, blockers).verdict(P)
+    outcome = noisy_node(preempting, blockers).verdict(P)
     assert (outcome.victims, '"Quiet"' in outcome.message) == ((), True), outcome.message
 
 

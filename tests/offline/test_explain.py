@@ -200,6 +200,13 @@ def test_a_gangs_victims_are_those_of_all_its_members(gang):
     assert (report.gang.fit, report.preemption, details(report)["n1"]) == (2, None, ["is 2 cpu short (0 of 2 free)"])
 
 
-def test_a_spare_member_without_a_seat_does_not_fit(gang):
+def test_a_spare_member_without_a_node_does_not_fit(gang):
     report = gang(3, pod_group("g", 2), m.node("n1"))
     assert (report.verdict, report.gang.fit) == ("does-not-fit", 2)
+
+
+def test_a_spare_member_is_shown_every_domain_that_it_may_take(gang):
+    group = pod_group("g", 1, annotations={"berth/topology-key": m.ZONE})
+    running = m.pod("running", labels={POD_GROUP_LABEL: "g"}, node="no-zone")
+    report = gang(1, group, running, m.node("no-zone"), m.node("a1", zone="a"), m.node("b1", zone="b"))
+    assert sorted(node.name for node in report.nodes if not node.failures) == ["a1", "b1"]

@@ -1,16 +1,28 @@
 """Which gang a pod is in, and which of that gang's members are pending."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 
 from scheduler.cache.collections import MultiMap
+from scheduler.engine.filtering import check_mask
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.profile import Profile
-from scheduler.framework import Cluster, Gang, Pod, Refusal
+from scheduler.engine.queue import Entry, State
+from scheduler.framework import Area, Cluster, Gang, Pod, Refusal
+
+_WAITING = (State.ACTIVE, State.BACKOFF, State.UNSCHEDULABLE)
 
 
 class PendingGangs:
-    def __init__(self, profiles: Sequence[Profile], cluster: Cluster, observer: Observer) -> None:
+    """Groups the queue's pods by gang, and says which of them are scheduled together.
+
+    Every call to a gang plugin goes through here, so that a plugin's fault is blamed on it.
+    """
+
+    def __init__(
+        self, profiles: Sequence[Profile], entries: Mapping[str, Entry], cluster: Cluster, observer: Observer
+    ) -> None:
+        self._entries = entries
         self._plugins = {profile.name: profile.gangs for profile in profiles}
         self._cluster = cluster
         self._observer = observer
@@ -45,6 +57,15 @@ class PendingGangs:
             return None
         return gang if isinstance(gang, Gang) else None
 
+    def areas(self, gang: Gang, unit: Sequence[Pod]) -> list[Area]:
+        """Where to try the members, best first. Raises PluginError."""
+        with Step(self._observer, "Gang") as step:
+            step.running(self._plugins[unit[0].scheduler_name])
+            areas = list(gang.areas(unit))
+            for area in areas:
+                check_mask(area.nodes, self._cluster.nodes, of="an area")
+        return areas
+
     def add(self, pod: Pod) -> None:
         if key := self.key(pod):
             self._pending.add(key, pod.uid)
@@ -56,3 +77,17 @@ class PendingGangs:
     def pending_with(self, pod: Pod) -> Collection[str]:
         """The UIDs of its gang's pending members, its own included."""
         return self._pending[self.key(pod)]
+
+    def waiting_with(self, pod: Pod) -> list[Pod]:
+        """The other members of its gang that are in the queue, and neither gated nor in flight."""
+        others = (self._entries[uid] for uid in self.pending_with(pod) if uid != pod.uid)
+        return [entry.pod for entry in others if entry.state in _WAITING]
+
+    def unit_of(self, pod: Pod) -> list[Pod]:
+        """The pod, followed by the pods that are scheduled together with it. It need not be in the queue."""
+        gang = self.gang_of(pod)
+        if gang is None or len(gang.placed) >= gang.min_members:
+            return [pod]
+        unit = [pod, *self.waiting_with(pod)]
+        # Until enough members exist, each new one is rejected alone, or a large gang would take quadratic time.
+        return unit if len(gang.placed) + len(unit) >= gang.min_members else [pod]

@@ -1,26 +1,24 @@
-"""Owns putting the question to the engine, and writing down its verdict on a pod or on the pod's gang."""
+"""Has the engine schedule the pod once, with its gang if it has one, and turns the result into an explanation."""
 
 import time
 
 from msgspec.structs import replace
 
-from scheduler.cache.trial import Trial
 from scheduler.config import Config, InputError, Place, Problem
 from scheduler.config.errors import closest, describe
-from scheduler.engine.engine import Engine
-from scheduler.engine.observer import Observer, PluginError, Step
+from scheduler.engine.observer import PluginError
 from scheduler.engine.results import Placement, Plan, ScheduleResult, Unplaced
-from scheduler.framework import Area, Cluster, Gang, Pod
+from scheduler.framework import Cluster, Pod
 from scheduler.model.quantity import format_amount
 from scheduler.offline.engine import OfflineEngine
 from scheduler.offline.explain.blind_spots import without_blind_plugins
-from scheduler.offline.explain.nodes import group_by_cause, judge_nodes
+from scheduler.offline.explain.nodes import describe_nodes, group_by_cause
 from scheduler.offline.explain.remedies import find_remedies
 from scheduler.offline.explain.report import Condition, Explanation, GangResult, Preemption, Victim
 from scheduler.offline.explain.snapshot import Snapshot
 from scheduler.offline.explain.waiting import other_causes
 from scheduler.offline.outside import extender_notes
-from scheduler.offline.serving import gang_notes, held_back
+from scheduler.offline.serving import gang_notes
 
 
 def answer(snapshot: Snapshot, config: Config, *, only_node: str | None) -> Explanation:
@@ -43,11 +41,13 @@ def answer(snapshot: Snapshot, config: Config, *, only_node: str | None) -> Expl
         if pod.phase == "Pending":
             report.waiting = ["Scheduling is over: it waits for the kubelet. `kubectl describe pod` shows for what."]
     else:
-        _Inquiry(snapshot, config, report, only_node).run()
+        _Explainer(snapshot, config, report, only_node).run()
     return report
 
 
-class _Inquiry:
+class _Explainer:
+    """Loads the snapshot into an engine of its own, and fills in the report. Nothing is committed."""
+
     def __init__(self, snapshot: Snapshot, config: Config, report: Explanation, only_node: str | None) -> None:
         self._snapshot = snapshot
         self._report = report
@@ -56,15 +56,20 @@ class _Inquiry:
         self._certain &= not snapshot.unchecked
         report.unchecked = snapshot.unchecked + unchecked
         report.notes = [*snapshot.notes, *gang_notes([snapshot.pod], [snapshot.profile]), *extender_notes(config)]
-        self._engine: Engine = OfflineEngine([self._profile], config, now=time.time()).engine
-        self._cycle = self._engine.cycles[self._profile.name]
-        self._pod = self._subject()
+        self._engine = engine = OfflineEngine([self._profile], config, now=time.time()).engine
+        self._cycle = engine.cycles[self._profile.name]
+        self._pod = self._pod_to_schedule()
         for item in (*snapshot.objects, self._pod.on("")):
-            self._engine.cache.put(item)
+            engine.cache.put(item)
+        if engine.gangs.key(self._pod):
+            # The engine finds a gang's other members in its queue.
+            for item in snapshot.objects:
+                if isinstance(item, Pod) and not item.node_name and item.scheduler_name == snapshot.pod.scheduler_name:
+                    engine.put(replace(item, scheduler_name=self._profile.name))
         if only_node:
             _check_node(only_node, self._engine.cluster)
 
-    def _subject(self) -> Pod:
+    def _pod_to_schedule(self) -> Pod:
         """The pod as this profile would be handed it."""
         pod, report = self._snapshot.pod, self._report
         if pod.node_name and self._snapshot.exists:
@@ -91,91 +96,47 @@ class _Inquiry:
 
     def _schedule(self) -> bool | None:
         """Whether the pod fits. None if a plugin failed."""
-        pod, report, gang = self._pod, self._report, self._gang()
-        unit = [pod, *self._fellows()] if gang else [pod]
-        area = None
-        if gang:
-            report.gang = GangResult(gang.name, gang.min_members, len(gang.placed), len(unit))
-            if len(gang.placed) >= gang.min_members:
-                with Step(Observer(), "Gang") as step:
-                    step.running(self._profile.gangs)
-                    unit, area = [pod], next(iter(gang.areas([pod])), None)
-        verdicts = self._engine.schedule(unit)
-        seats = [each for each in verdicts if isinstance(each, Placement)]
-        verdict = next((each for each in verdicts if each.pod.uid == pod.uid), None)
-        if isinstance(verdict, Unplaced) and verdict.error:
-            report.message = verdict.message
+        engine, pod, report = self._engine, self._pod, self._report
+        results = engine.schedule(engine.unit_of(pod))
+        result = next((each for each in results if each.pod.uid == pod.uid), None)
+        if gang := engine.gangs.gang_of(pod):
+            waiting = 1 + len(engine.gangs.waiting_with(pod))
+            report.gang = GangResult(gang.name, gang.min_members, len(gang.placed), waiting)
+        if isinstance(result, Unplaced) and result.error:
+            report.message = result.message
             return None
-        with Trial(self._engine.cache) as trial:
-            if isinstance(verdict, Unplaced) and (shortfall := verdict.shortfall):
-                seats, pod, area = list(shortfall.seated), shortfall.stopped, shortfall.area
-                for other in shortfall.cleared:
-                    trial.remove(other)
-            for seat in seats:
-                if seat.pod.uid != pod.uid:
-                    trial.place(seat.pod, seat.node_name, seat.reserved)
-            if gang and isinstance(verdict, Placement) and area is None:
-                area = self._area_around(verdict, gang, unit)
-            # A spare member that found no seat beside the others is tried again alone.
-            verdict = verdict or self._engine.schedule([pod])[0]
-            self._describe(verdict, [*verdicts, verdict], seats, pod, area)
-        if self._only_node:
-            return not report.nodes[0].failures and isinstance(verdict, Placement)
-        return isinstance(verdict, Placement)
+        placed, gone, blocked = [each for each in results if isinstance(each, Placement)], [], None
+        if isinstance(result, Unplaced) and (best := result.shortfall) and best.blocked:
+            placed, gone, blocked = best.placed, best.leaving, best.blocked
+        others = [each for each in placed if each.pod.uid != (blocked.pod if blocked else pod).uid]
+        with self._cycle.filters.trial_without(gone, placing=others):
+            # A spare member that found no node beside the others is tried again alone.
+            result = result or engine.schedule([pod])[0]
+            passing = self._describe_nodes(blocked or result)
+        plans = {each.pod.uid: each.plan for each in (*results, result) if isinstance(each, Unplaced) and each.plan}
+        if report.gang and (placed or plans or blocked):
+            report.gang.fit = report.gang.placed + (len(placed) or len(plans))
+            report.gang.next = blocked.pod.name if blocked else None
+        if isinstance(result, Placement):
+            report.message = f"{passing}/{engine.cluster.node_count} nodes are available."
+            return not (self._only_node and report.nodes[0].failures)
+        report.message = result.message
+        if plans:
+            report.preemption = _preemption(result.plan or next(iter(plans.values())), list(plans.values()))
+        return False
 
-    def _describe(
-        self,
-        verdict: ScheduleResult,
-        verdicts: list[ScheduleResult],
-        seats: list[Placement],
-        judged: Pod,
-        area: Area | None,
-    ) -> None:
-        report = self._report
-        nodes = judge_nodes(judged, self._cycle, area if area and area.name else None)
+    def _describe_nodes(self, result: ScheduleResult) -> int:
+        """Reports on each node for this result's pod, and returns how many of all nodes pass."""
+        report, area = self._report, result.area
+        nodes = describe_nodes(result.pod, self._cycle, area)
         report.nodes = [node for node in nodes if self._only_node in (None, node.name)]
         report.causes = group_by_cause(report.nodes)
         report.weights = {plugin.name: weight for plugin, weight in self._profile.scores}
         if all(node.failures for node in report.nodes):
-            inside = {node.name for node in report.nodes if not area or area.nodes[self._engine.cluster.row(node.name)]}
-            causes = [cause for cause in report.causes if cause.nodes[0] in inside]
-            report.remedies = find_remedies(judged, causes, self._engine.cache, self._cycle.filters)
-        plans = {each.pod.uid: each.plan for each in verdicts if isinstance(each, Unplaced) and each.plan}
-        if report.gang and (seats or plans or (isinstance(verdict, Unplaced) and verdict.shortfall)):
-            report.gang.fit = report.gang.placed + (len(seats) or len(plans))
-            report.gang.next = judged.name if isinstance(verdict, Unplaced) and verdict.shortfall else None
-        if isinstance(verdict, Placement):
-            passing = sum(not node.failures for node in nodes)
-            report.message = f"{passing}/{len(nodes)} nodes are available."
-        else:
-            report.message = verdict.message
-            if plans:
-                report.preemption = _preemption(verdict.plan or next(iter(plans.values())), list(plans.values()))
-
-    def _gang(self) -> Gang | None:
-        plugin = self._profile.gangs
-        if plugin is None or self._engine.gangs.key(self._pod) is None:
-            return None
-        with Step(Observer(), "Gang") as step:
-            step.running(plugin)
-            gang = plugin.gang(self._pod, self._engine.cluster)
-        return gang if isinstance(gang, Gang) else None
-
-    def _fellows(self) -> list[Pod]:
-        """The other members that the scheduler would try together with the pod."""
-        snapshot, key = self._snapshot, self._engine.gangs.key(self._pod)
-        waiting = (
-            replace(other, scheduler_name=self._profile.name)
-            for other in snapshot.objects
-            if isinstance(other, Pod) and not other.node_name and other.deleted is None
-            if other.scheduler_name == snapshot.pod.scheduler_name
-        )
-        members = (other for other in waiting if self._engine.gangs.key(other) == key)
-        return [other for other in members if not held_back(other, self._profile, self._engine.cluster)]
-
-    def _area_around(self, seat: Placement, gang: Gang, unit: list[Pod]) -> Area | None:
-        row = self._engine.cluster.row(seat.node_name)
-        return next((area for area in gang.areas(unit) if area.nodes[row]), None)
+            row = self._engine.cluster.row
+            inside = [cause for cause in report.causes if not area or area.nodes[row(cause.nodes[0])]]
+            report.remedies = find_remedies(result.pod, inside, self._engine.cache, self._cycle.filters)
+        return sum(not node.failures for node in nodes)
 
 
 def _check_node(name: str, cluster: Cluster) -> None:

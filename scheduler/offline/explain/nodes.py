@@ -1,4 +1,4 @@
-"""Owns the verdict on each node: the scores of those that pass, and every failure of the rest, nearest miss first."""
+"""Describes each node: the scores of those that pass, and every failure of the rest, with the closest first."""
 
 from functools import reduce
 
@@ -6,20 +6,16 @@ import numpy as np
 
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.filtering import FilterResult
-from scheduler.framework import Area, Cluster, Finding, Mask, Numbers, Pod, Rejection
+from scheduler.framework import Area, Cluster, Finding, Mask, Numbers, Pod
 from scheduler.offline.explain.report import Cause, Failure, NodeResult
 
 _NOMINEES_NAMED = 3
 
 
-def judge_nodes(pod: Pod, cycle: Cycle, area: Area | None) -> list[NodeResult]:
+def describe_nodes(pod: Pod, cycle: Cycle, area: Area | None) -> list[NodeResult]:
     """Raises PluginError."""
-    cluster = cycle.cluster
-    filtered = cycle.filters.run(pod, cluster.nodes, every_rule=True)
-    if area and cycle.profile.gangs:
-        outside = Rejection(~area.nodes, f"node(s) were outside the gang's {area.name}", resolvable=False)
-        filtered.reject(cycle.profile.gangs.name, outside, cluster.nodes)
-    return _scored(pod, filtered.passing, cycle) + _misses(pod, filtered, cluster)
+    filtered = cycle.filter(pod, area, every_rule=True)
+    return _scored(pod, filtered.passing, cycle) + _rejected(pod, filtered, cycle.cluster)
 
 
 def group_by_cause(nodes: list[NodeResult]) -> list[Cause]:
@@ -47,25 +43,25 @@ def _scored(pod: Pod, passing: Mask, cycle: Cycle) -> list[NodeResult]:
     results = [
         NodeResult(
             cycle.cluster.node(row).name,
-            score=_tidy(total[at]),
-            scores={name: _tidy(column[at]) for name, column in columns.items()},
+            score=_rounded(total[at]),
+            scores={name: _rounded(column[at]) for name, column in columns.items()},
         )
         for at, row in enumerate(rows.tolist())
     ]
     return sorted(results, key=lambda result: (-(result.score or 0), result.name))
 
 
-def _tidy(score: float) -> float:
+def _rounded(score: float) -> float:
     return int(score) if score == int(score) else round(float(score), 2)
 
 
-def _misses(pod: Pod, filtered: FilterResult, cluster: Cluster) -> list[NodeResult]:
+def _rejected(pod: Pod, filtered: FilterResult, cluster: Cluster) -> list[NodeResult]:
     failures: dict[int, dict[Failure, None]] = {}
     distance, hard = np.zeros((2, len(cluster.nodes)))
     for finding, only_for_nominees in _once_each(filtered):
         rows = np.flatnonzero(finding.nodes)
         excess = excess_of(finding)[rows]
-        # Rules have different units, so each miss is measured against the widest one of its rule.
+        # Rules have different units, so each excess is divided by the largest one of its rule.
         distance[rows] += excess / max(excess.max(initial=0), 1)
         hard += finding.unresolvable
         for row in rows.tolist():
@@ -78,7 +74,7 @@ def _misses(pod: Pod, filtered: FilterResult, cluster: Cluster) -> list[NodeResu
 
 
 def _once_each(filtered: FilterResult) -> list[tuple[Finding, Mask]]:
-    """While pods are nominated, filters run with and without them. Each finding comes with where only they matter."""
+    """Merges the runs with and without nominated pods. Each finding comes with the nodes that only they block."""
     first, second = filtered.findings[: filtered.with_nominees], filtered.findings[filtered.with_nominees :]
     nowhere = np.zeros_like(filtered.passing)
 

@@ -1,4 +1,4 @@
-"""Owns the search for small changes that would free a node. Each is tried, and offered only if the filters agree."""
+"""Searches for small changes that would let the pod onto a node. Each is offered only if the filters then pass."""
 
 from collections.abc import Iterable
 
@@ -27,19 +27,21 @@ _MIB = 2**20
 
 
 def find_remedies(pod: Pod, causes: Iterable[Cause], cache: Cache, filters: Filters) -> list[Remedy]:
-    """For the nearest misses of each cause: one that shrinks the pod, and one that moves others instead."""
+    """For the closest nodes of each cause, one remedy that shrinks the pod and one that moves other pods instead."""
     found: dict[tuple[str, ...], Remedy] = {}
     for cause in list(causes)[:_CAUSES_TRIED]:
         for shrink in (True, False):
-            tries = (_Try(pod, name, cache, filters, shrink=shrink).run() for name in cause.nodes[:_NODES_TRIED])
+            tries = (
+                _RemedySearch(pod, name, cache, filters, shrink=shrink).run() for name in cause.nodes[:_NODES_TRIED]
+            )
             if remedy := next(filter(None, tries), None):
                 found.setdefault(tuple(remedy.changes), remedy)
     remedies = sorted(found.values(), key=lambda remedy: len(remedy.changes))
     return [each for each in remedies if len(each.changes) <= len(remedies[0].changes) + 1][:_OFFERED]
 
 
-class _Try:
-    """Mends one node's first failure, again and again, until it passes or a failure has no known cure."""
+class _RemedySearch:
+    """Fixes one node's first failure, again and again, until the node passes or a failure has no known fix."""
 
     def __init__(self, pod: Pod, node_name: str, cache: Cache, filters: Filters, *, shrink: bool) -> None:
         self._pod = pod
@@ -58,15 +60,14 @@ class _Try:
         try:
             with self._filters.trial_without(()) as (trial, _):
                 while findings := self._filters.on_node(self._pod, original.name).findings:
-                    if len(changes) == _MOST_CHANGES or not (change := self._mend(findings[0], trial)):
+                    if len(changes) == _MOST_CHANGES or not (change := self._fix(findings[0], trial)):
                         return None
                     changes.append(change)
         finally:
             self._cache.put(original)
         return Remedy(original.name, changes) if changes else None
 
-    def _mend(self, finding: Finding, trial: Trial) -> str | None:
-        resource = finding.rejection.reason.removeprefix("Insufficient ")
+    def _fix(self, finding: Finding, trial: Trial) -> str | None:
         match finding.plugin:
             case "NodeUnschedulable":
                 return self._uncordon()
@@ -74,7 +75,7 @@ class _Try:
                 return self._tolerate()
             case "NodeAffinity":
                 return self._relax_selector()
-            case "NodeResourcesFit" if self._shrink and resource in self._pod.requests.amounts:
+            case "NodeResourcesFit" if self._shrink and (resource := self._lacking_resource(finding)):
                 return self._request_less(resource, int(excess_of(finding)[self._row]))
         return None if finding.unresolvable[self._row] else self._move_blockers(finding, trial)
 
@@ -87,9 +88,9 @@ class _Try:
         taints = untolerated(self._node.taints, self._pod.tolerations)
         added = (Toleration(taint.key, "Equal", taint.value, taint.effect) for taint in taints)
         self._pod = replace(self._pod, tolerations=(*self._pod.tolerations, *added))
-        # Tolerating a sick node would get the pod placed, but not running.
-        ailing = all(taint.key.startswith(("node.kubernetes.io/", "condition.berth/")) for taint in taints)
-        return f"{'clear the condition behind' if ailing else 'tolerate'} the taint {', '.join(map(str, taints))}"
+        # Tolerating an unhealthy node would get the pod placed, but not running.
+        unhealthy = all(taint.key.startswith(("node.kubernetes.io/", "condition.berth/")) for taint in taints)
+        return f"{'clear the condition behind' if unhealthy else 'tolerate'} the taint {', '.join(map(str, taints))}"
 
     def _relax_selector(self) -> str | None:
         pod, node = self._pod, self._node
@@ -103,33 +104,43 @@ class _Try:
         self._pod = replace(pod, node_affinity=NodeAffinity(preferred=pod.node_affinity.preferred))
         return f"relax the pod's node affinity, which {required.unmet(node.name, node.labels)}"
 
+    def _lacking_resource(self, finding: Finding) -> str | None:
+        """The resource without which the pod would not fail this rule. A pod cannot ask for fewer `pods`."""
+        amounts = self._pod.requests.amounts
+        for resource in amounts.keys() - {"pods"}:
+            smaller = self._requesting({name: amount for name, amount in amounts.items() if name != resource})
+            if all(each.rule != finding.rule for each in self._filters.on_node(smaller, self._node.name).findings):
+                return resource
+        return None
+
+    def _requesting(self, amounts: dict[str, int]) -> Pod:
+        return replace(self._pod, requests=self._pod.requests._replace(amounts=FrozenMap(amounts)))
+
     def _request_less(self, resource: str, excess: int) -> str | None:
-        requests = self._pod.requests
-        amount = requests.amounts[resource] - excess
+        amounts = self._pod.requests.amounts
+        amount = amounts[resource] - excess
         if resource in ("memory", "ephemeral-storage"):
             amount -= amount % _MIB
         if amount <= 0:
             return None
-        self._pod = replace(
-            self._pod, requests=requests._replace(amounts=FrozenMap({**requests.amounts, resource: amount}))
-        )
+        self._pod = self._requesting({**amounts, resource: amount})
         return f"lower the pod's {resource} request to {format_amount(resource, amount)}"
 
     def _move_blockers(self, finding: Finding, trial: Trial) -> str | None:
         try:
             moved = self._fewest_blockers(finding)
-        except (ValueError, TypeError, IndexError):  # A plugin's blockers are only advice, and may be nonsense.
+        except (ValueError, TypeError, IndexError):  # A plugin's blockers are only a hint, and may be wrong.
             return None
         for pod in moved:
             trial.remove(pod)
         return f"move {', '.join(map(str, moved))} away" if moved else None
 
     def _can_move(self, pod: Pod) -> bool:
-        """A gang's other members are only seated for the trial, and need their room as much."""
+        """The other members of the pod's gang are placed only in the trial, and need their room too."""
         return not is_node_bound(pod) and bool(self._cache.pods[pod.uid].node_name)
 
     def _fewest_blockers(self, finding: Finding) -> list[Pod]:
-        """The heaviest go first, until one is enough for the rest: then the lightest such one."""
+        """Takes the lightest pod that covers the remaining excess, or else the heaviest, and repeats."""
         placed, blockers = self._cluster.placed, finding.blockers()
         near = self._cluster.named([self._node.name])
         if blockers.domains is not None:
