@@ -2,24 +2,22 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from operator import attrgetter
 from random import Random
 from typing import NamedTuple
 
 from scheduler.cache.cache import Cache, Clock
 from scheduler.engine.cycle import Cycle
-from scheduler.engine.filtering import check_mask
 from scheduler.engine.gangs.pending import PendingGangs
-from scheduler.engine.gangs.search import GangSearch, any_of
+from scheduler.engine.gangs.search import schedule_unit
 from scheduler.engine.observer import Observer, PluginError, Step
+from scheduler.engine.preemption.attempt import PreemptionLimits
 from scheduler.engine.preemption.guard import NominationGuard
-from scheduler.engine.preemption.post_filter import PreemptionLimits
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import Entry, Queue, State
 from scheduler.engine.queue.unschedulable import AnyChange, UnschedulablePods
 from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced
-from scheduler.framework import Change, Cluster, Event, Gang, Mask, Plugin, Pod, Refusal
+from scheduler.framework import Change, Cluster, Event, Mask, Plugin, Pod
 from scheduler.framework.cluster import declare_indexes
 from scheduler.model.kinds import AnyObject
 
@@ -27,7 +25,6 @@ from scheduler.model.kinds import AnyObject
 _SPARED_SECONDS = 30.0
 # A nominee whose attempts keep ending in errors gives its room up after this many.
 _ERRORS_WHILE_NOMINATED = 3
-_WAITING = (State.ACTIVE, State.BACKOFF, State.UNSCHEDULABLE)
 _NODE_CHANGES = frozenset(Change.NODE_REMOVED | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_ALLOCATABLE)
 _POD_STATUS = {"resource_version", "phase", "reason", "started", "nominated_node", "unscheduled", "raw"}
 _spec_and_metadata = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _POD_STATUS))
@@ -69,9 +66,7 @@ class Engine:
         declare_indexes(
             self.cache, indexes, lambda name, error: observer.plugin_failed(PluginError(name, "Index", error))
         )
-        guard = NominationGuard(
-            self.cache, lambda pod: (self.cycle_of(pod).profile, self.cycle_of(pod).filters), observer
-        )
+        guard = NominationGuard(self.cache, lambda pod: self.cycle_of(pod).filters, observer)
         self.cycles = {profile.name: Cycle(self.cache, profile, guard, random, observer) for profile in profiles}
         self._unschedulable = UnschedulablePods(self.cluster, observer)
         self.queue = Queue(
@@ -83,7 +78,7 @@ class Engine:
             observer=observer,
         )
         self._any_change = AnyChange()
-        self.gangs = PendingGangs(profiles, self.cluster, observer)
+        self.gangs = PendingGangs(profiles, self.queue.entries, self.cluster, observer)
         self._spared: dict[str, float] = {}
         self._to_recheck: set[str] = set()
         """The assumed pods whose node has changed since it was chosen."""
@@ -204,45 +199,23 @@ class Engine:
         entry = self.queue.pop()
         if entry is None:
             return []
-        unit = [entry.pod]
-        gang = self.gangs.gang_of(entry.pod)
-        if gang and len(gang.placed) < gang.min_members:
-            entries = map(self.queue.entries.__getitem__, self.gangs.pending_with(entry.pod))
-            others = [other for other in entries if other.state in _WAITING]
-            # Until enough members exist, each new one is rejected alone, or a large gang would take quadratic time.
-            if len(gang.placed) + 1 + len(others) >= gang.min_members:
-                for other in others:
-                    self.queue.take(other)
-                    unit.append(other.pod)
+        unit = self.unit_of(entry.pod)
+        for member in unit[1:]:
+            self.queue.take(self.queue.entries[member.uid])
         return unit
+
+    def unit_of(self, pod: Pod) -> list[Pod]:
+        """The pod and the waiting members of its gang that would be tried with it. It need not be in the queue."""
+        return self.gangs.unit_of(pod)
 
     def schedule(
         self, unit: Sequence[Pod], from_extenders: Mapping[str, ExtenderResult] | None = None
     ) -> list[ScheduleResult]:
         """Decides where the unit goes, and changes nothing. `from_extenders` is by pod UID."""
         try:
-            return self._schedule(unit, from_extenders or {})
+            return schedule_unit(unit, self.cycle_of(unit[0]), self.gangs, self._limits(unit), from_extenders or {})
         except PluginError as error:
             return [Unplaced(pod=pod, message=str(error), error=True) for pod in unit]
-
-    def _schedule(self, unit: Sequence[Pod], from_extenders: Mapping[str, ExtenderResult]) -> list[ScheduleResult]:
-        first, cycle, limits = unit[0], self.cycle_of(unit[0]), self._limits(unit)
-        plugin, gang = cycle.profile.gangs, self.gangs.ask(first)
-        if plugin is None or gang is None:
-            return [cycle.schedule(first, limits=limits, advice=from_extenders.get(first.uid))]
-        if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
-            gang = Refusal(f"gang {gang.name} is waiting until {gang.min_members} of its pods exist and are ungated")
-        if isinstance(gang, Refusal):
-            return [Unplaced(pod=pod, message=gang.reason, rejectors=frozenset([plugin.name])) for pod in unit]
-        with Step(self._observer, "Gang") as step:
-            step.running(plugin)
-            areas = list(gang.areas(unit))
-            for area in areas:
-                check_mask(area.nodes, self.cluster.nodes, of="an area")
-        limits = replace(limits, spared={*limits.spared, *(member.uid for member in gang.placed)})
-        if len(gang.placed) >= gang.min_members:
-            return [cycle.schedule(first, limits=limits, advice=from_extenders.get(first.uid), area=any_of(areas))]
-        return GangSearch(self.cache, cycle, gang, unit, areas=areas, limits=limits, advice=from_extenders).run()
 
     def _limits(self, unit: Sequence[Pod]) -> PreemptionLimits:
         if self._spared:

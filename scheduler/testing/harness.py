@@ -94,8 +94,10 @@ class Harness:
         self._offline.now += seconds
 
     def verdict(self, pod: Pod) -> Outcome:
-        """What an attempt would decide now. The pod need not have been added, and nothing changes."""
-        return _outcome(self._engine.schedule([pod])[0])
+        """What an attempt would decide now, with its gang's waiting pods. It need not have been added."""
+        results = self._engine.schedule(self._engine.unit_of(pod))
+        own = next((result for result in results if result.pod.uid == pod.uid), None)
+        return _outcome(own) if own else Outcome(message="its gang has enough members without it, and it found no room")
 
     def rejections(self, pod: Pod) -> dict[str, list[str]]:
         """By node, every reason why the pod cannot go there. A node that it fits on is left out."""

@@ -103,11 +103,9 @@ def test_a_faulty_post_filter_leaves_the_cluster_as_it_was(wrong):
     ],
     ids=["a gate stays shut", "the pod sorts last", "also for nonsense"],
 )
-def test_a_fault_in_the_queue_is_reported(monkeypatch, plugin, placed):
-    blamed = set()
-    monkeypatch.setattr(observer.Observer, "plugin_failed", lambda _, error: blamed.add(error.plugin))
+def test_a_fault_in_the_queue_is_reported(caplog, plugin, placed):
     assert list(scene(make_node("n1"), make_pod("bad"), make_pod("good"), plugins=[plugin]).run()) == placed
-    assert blamed == {"Faulty"}
+    assert 'plugin "Faulty"' in caplog.text
 
 
 BROKEN_HINTS = pytest.mark.parametrize("hint", [crash, lambda *_: crash], ids=["hint", "its function"])

@@ -1,8 +1,8 @@
 import pytest
 
-from scheduler.framework import VolumeHold
+from scheduler.framework import Claim, Volume
 from scheduler.model.node import BETA_ZONE
-from scheduler.plugins.volumes.claims import SELECTED_NODE, SelectedNode
+from scheduler.plugins.volumes.claims import SELECTED_NODE
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
 from tests.support.scenes import HOST, ZONE, bound_claim, fitting, scene
@@ -99,7 +99,7 @@ def test_two_delayed_claims_are_provisioned_for_one_node():
     harness = scene(*ZONES, DYNAMIC, *(m.claim(name, storage_class="dynamic") for name in ("one", "two")))
     harness.add(make_pod("p", claims=["one", "two"]))
     node = harness.run()["p"]
-    assert [harness.cluster.reserved(SelectedNode("default", name)) for name in ("one", "two")] == [node, node]
+    assert [claim.metadata.annotations[SELECTED_NODE] for claim in harness.cluster.all(Claim)] == [node, node]
 
 
 def test_two_claims_never_get_one_volume_and_each_gets_the_smallest():
@@ -108,8 +108,8 @@ def test_two_claims_never_get_one_volume_and_each_gets_the_smallest():
     assert fitting(harness, make_pod("both", claims=["c", "d"])) == "a"
     harness.add(*(make_pod(name, claims=[name], nodeSelector={ZONE: "a"}) for name in ("c", "d", "e")))
     assert harness.run() == {"c": "a", "d": "a"}
-    assert [harness.cluster.reserved(VolumeHold(name)).name for name in ("small", "large")] == ["c", "d"]
-    harness.remove(make_pod("c"))
+    assert [harness.cluster.get(Volume, name).spec.claim_ref.name for name in ("small", "large")] == ["c", "d"]
+    harness.add(local("small", "a"))
     assert harness.run() == {"e": "a"}
 
 
