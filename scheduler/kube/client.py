@@ -1,9 +1,9 @@
-"""Requests to the API server: raw bytes in and out, with deadlines, throttling, fresh credentials and a write fence."""
+"""The client that all of Berth sends its API requests through. It sends and returns raw bytes."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Self
 from urllib.parse import urlencode
 
@@ -13,7 +13,7 @@ import msgspec
 from scheduler.kube.credentials import Credentials, Login, load_credentials
 from scheduler.kube.errors import ApiError, CredentialsError, Fenced, KubeError, TransportError, Withdrawn
 from scheduler.kube.pacing import RateLimit
-from scheduler.kube.transport import NETWORK_ERRORS, FencedBody, Pool, keep_alive, no_answer
+from scheduler.kube.transport import NETWORK_ERRORS, ConnectionPool, FencedBody, keep_alive, no_answer
 from scheduler.model.resource import Resource
 
 __all__ = [
@@ -40,19 +40,20 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
 
 RequestObserver = Callable[[str, str, str, float], None]
-"""Told of each attempt: HTTP method (or WATCH), resource such as `pods/binding`, status (or `<error>`), seconds."""
+"""Gets each attempt's HTTP method (or WATCH), resource such as `pods/binding`, status (or `<error>`) and seconds."""
 
 _NO_ANSWER = "<error>"
 _THROTTLED_RETRIES = 10
 _LONGEST_RETRY_AFTER = 60.0
-# The client outwaits the server, so that by the time it gives up the server has dropped the request.
+# The client waits longer than the server, so the server has dropped a request by the time the client gives up.
 _GRACE_SECONDS = 1.0
 _WATCH_GRACE_SECONDS = 5.0
 
 
 class Client:
-    """At most `connections` requests at a time, and any number of watches beside them.
+    """Adds deadlines, rate limiting, fresh credentials and a write fence to each request.
 
+    It runs at most `connections` requests at a time, and any number of watches beside them.
     Set `fence` to a function that says whether writing is allowed. It is asked after all waiting, just before
     anything other than a GET is sent.
     """
@@ -70,7 +71,7 @@ class Client:
         self._slots = asyncio.Semaphore(connections)
         self._rate_limit = rate_limit
         self._observer = observer
-        self._pool = Pool()
+        self._pool = ConnectionPool()
 
     async def __aenter__(self) -> Self:
         return self
@@ -81,7 +82,7 @@ class Client:
     async def request(
         self,
         method: str,
-        resource: Resource,
+        resource: Resource | str,
         *,
         namespace: str = "",
         name: str = "",
@@ -98,54 +99,13 @@ class Client:
         `timeout` applies to each attempt. A request is repeated only after a refusal that stored nothing: 429 with
         Retry-After, or 401 when newer credentials exist. `wanted` is asked before each attempt, after all waiting.
         """
-        target = f"{resource.path(namespace, name, subresource)}?timeout={int(timeout * 1000)}ms"
-        if params:
-            target += f"&{urlencode(params)}"
+        if isinstance(resource, str):
+            target = label = resource
+        else:
+            target = f"{resource.path(namespace, name, subresource)}?timeout={int(timeout * 1000)}ms"
+            target += f"&{urlencode(params)}" if params else ""
+            label = f"{resource.plural}/{subresource}" if subresource else resource.plural
         encoded = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
-        label = f"{resource.plural}/{subresource}" if subresource else resource.plural
-        return await self._exchange(method, target, label, encoded, content_type, timeout, retry_throttled, wanted)
-
-    async def get_path(self, path: str, *, timeout: float = 10.0) -> bytes:
-        """GET a path that is not a resource, such as `/version`."""
-        return await self._exchange("GET", path, path, None, JSON, timeout, True, None)
-
-    @asynccontextmanager
-    async def watch(
-        self, resource: Resource, *, params: Mapping[str, str], seconds: int
-    ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """Open a watch that the server ends after `seconds`, and give its bytes as they arrive."""
-        target = f"{resource.path()}?{urlencode({**params, 'watch': 'true', 'timeoutSeconds': seconds})}"
-        login = await self.credentials.current()
-        started = time.monotonic()
-        try:
-            response = await self._pool.send(
-                login, "GET", target, body=None, content_type=None, deadline=seconds + _WATCH_GRACE_SECONDS
-            )
-        except NETWORK_ERRORS as error:
-            self._observe("WATCH", resource.plural, _NO_ANSWER, started)
-            raise no_answer(error) from None
-        try:
-            self._observe("WATCH", resource.plural, str(response.status), started)
-            if response.status != 200:
-                if response.status == 401:
-                    await self.credentials.replace(login)
-                raise _refusal(response, b"".join([chunk async for chunk in _chunks(response)]))
-            keep_alive(response)
-            yield _chunks(response)
-        finally:
-            response.close()
-
-    async def _exchange(
-        self,
-        method: str,
-        target: str,
-        label: str,
-        body: bytes | None,
-        content_type: str,
-        timeout: float,
-        retry_throttled: bool,
-        wanted: Callable[[], bool] | None,
-    ) -> bytes:
         throttled_retries = _THROTTLED_RETRIES if retry_throttled else 0
         may_log_in_again = True
         while True:
@@ -156,7 +116,9 @@ class Client:
                     login = await self.credentials.current()
                     if wanted and not wanted():
                         raise Withdrawn(f"{method} {label} was no longer needed")
-                    return await self._attempt(login, method, target, label, body, content_type, timeout)
+                    deadline = timeout + _GRACE_SECONDS
+                    response = await self._attempt(login, method, target, label, encoded, content_type, deadline)
+                    return await response.read()
             except ApiError as refusal:
                 if refusal.status == 429 and refusal.retry_after is not None and throttled_retries:
                     throttled_retries -= 1
@@ -166,25 +128,42 @@ class Client:
                 else:
                     raise
 
+    async def get_path(self, path: str, *, timeout: float = 10.0) -> bytes:
+        """GET a path that is not a resource, such as `/version`."""
+        return await self.request("GET", path, timeout=timeout)
+
+    @asynccontextmanager
+    async def watch(
+        self, resource: Resource, *, params: Mapping[str, str], seconds: int
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Open a watch that the server ends after `seconds`, and give its bytes as they arrive."""
+        target = f"{resource.path()}?{urlencode({**params, 'watch': 'true', 'timeoutSeconds': seconds})}"
+        login = await self.credentials.current()
+        deadline = seconds + _WATCH_GRACE_SECONDS
+        try:
+            response = await self._attempt(login, "WATCH", target, resource.plural, None, JSON, deadline)
+        except ApiError as refusal:
+            if refusal.status == 401:
+                await self.credentials.replace(login)
+            raise
+        with closing(response):
+            keep_alive(response)
+            yield _chunks(response)
+
     async def _attempt(
-        self, login: Login, method: str, target: str, label: str, body: bytes | None, content_type: str, timeout: float
-    ) -> bytes:
+        self, login: Login, method: str, target: str, label: str, body: bytes | None, content_type: str, deadline: float
+    ) -> aiohttp.ClientResponse:
+        """Send once. The body has been read by the time this returns, unless it is the stream of a WATCH."""
         payload: bytes | FencedBody | None = body
-        if self.fence is not None and method != "GET":
+        if self.fence is not None and method not in ("GET", "WATCH"):
             if not self.fence():
                 raise _fenced(method, label)
             payload = FencedBody(body or b"{}", self.fence)  # Connecting takes time too, so ask again after it.
         started = time.monotonic()
         try:
-            response = await self._pool.send(
-                login,
-                method,
-                target,
-                body=payload,
-                content_type=None if payload is None else content_type,
-                deadline=timeout + _GRACE_SECONDS,
-            )
-            answer = await response.read()  # Frees the connection, also when it fails.
+            verb = "GET" if method == "WATCH" else method
+            response = await self._pool.send(login, verb, target, payload, content_type, deadline)
+            answer = b"" if method == "WATCH" and response.status == 200 else await response.read()
         except NETWORK_ERRORS as error:
             if isinstance(payload, FencedBody) and payload.stopped:
                 raise _fenced(method, label) from None
@@ -192,8 +171,8 @@ class Client:
             raise no_answer(error) from None
         self._observe(method, label, str(response.status), started)
         if response.status >= 300:
-            raise _refusal(response, answer)
-        return answer
+            raise ApiError.parse(answer, status=response.status, retry_after=response.headers.get("Retry-After", ""))
+        return response
 
     def _observe(self, verb: str, label: str, code: str, started: float) -> None:
         if self._observer:
@@ -206,10 +185,6 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
             yield chunk
     except NETWORK_ERRORS as error:
         raise no_answer(error) from None
-
-
-def _refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
-    return ApiError.parse(body, status=response.status, retry_after=response.headers.get("Retry-After", ""))
 
 
 def _fenced(method: str, label: str) -> Fenced:

@@ -1,6 +1,7 @@
-"""Finds the API server and proof of identity, in a kubeconfig or a pod's service account, and keeps the proof fresh."""
+"""Loads the API server's address and credentials from a kubeconfig or a pod's service account, and renews them."""
 
 import asyncio
+import json
 import math
 import os
 import ssl
@@ -14,11 +15,12 @@ from urllib.parse import urlsplit
 
 import structlog
 import yaml
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config import ConfigException
+from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
+from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigLoader
 
 from scheduler.kube.errors import CredentialsError
-from scheduler.kube.library import ConfigException, ConfigNode, Configuration, InClusterConfigLoader, KubeConfigLoader
-
-__all__ = ["Credentials", "CredentialsError", "Login", "load_credentials"]
 
 log = structlog.get_logger()
 
@@ -38,18 +40,15 @@ class Login:
     namespace: str
     context: str | None
     authorization: str | None = field(repr=False)  # the whole header, such as "Bearer abc"
-    ca_file: str | None
-    certificate_file: str | None
-    key_file: str | None
-    insecure: bool
+    configuration: Configuration = field(repr=False, compare=False)  # for its TLS settings
     tls_server_name: str | None
     proxy_url: str | None = field(repr=False)
-    tls_fingerprint: int  # changes with the content of the three files
+    tls_fingerprint: int  # changes with the content of the CA, certificate and key files
     lifetime: float = field(compare=False)  # seconds until it should be loaded again
 
 
 class Credentials:
-    """The current `Login`, shared by every client of one process."""
+    """Holds the `Login` that every client shares, and loads it again before it expires or after a 401."""
 
     def __init__(self, login: Login, *, reload: Callable[[], Awaitable[Login]]) -> None:
         self.server = login.server
@@ -90,7 +89,8 @@ class Credentials:
 
 async def load_credentials(kubeconfig: Path | None, *, context: str | None = None) -> Credentials:
     """Load `kubeconfig`; without one, the pod's service account, else `$KUBECONFIG`, else `~/.kube/config`."""
-    if kubeconfig is None and context is None and _in_cluster():
+    in_cluster = os.environ.get("KUBERNETES_SERVICE_HOST") and (SERVICE_ACCOUNT / "token").exists()
+    if kubeconfig is None and context is None and in_cluster:
         return Credentials(await _from_service_account(), reload=_from_service_account)
     paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
     if not _existing(paths):
@@ -99,10 +99,6 @@ async def load_credentials(kubeconfig: Path | None, *, context: str | None = Non
     login = await _from_kubeconfig(paths, context)
     # Pin the context: `kubectl config use-context` must not move a running scheduler to another cluster.
     return Credentials(login, reload=partial(_from_kubeconfig, paths, login.context))
-
-
-def _in_cluster() -> bool:
-    return bool(os.environ.get("KUBERNETES_SERVICE_HOST")) and (SERVICE_ACCOUNT / "token").exists()
 
 
 async def _from_service_account() -> Login:
@@ -119,7 +115,7 @@ async def _from_kubeconfig(paths: str, context: str | None) -> Login:
     try:
         async with asyncio.timeout(_EXEC_TIMEOUT_SECONDS):
             return await _read_kubeconfig(paths, context)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeError) as error:
         # The parser's own message quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         cause = f"not valid YAML at line {mark.line + 1}" if mark else "not valid YAML"
@@ -139,7 +135,8 @@ def _merge(paths: str) -> dict[str, Any]:
     """
     merged: dict[str, Any] = {section: {} for section in _SECTIONS}
     for path in _existing(paths):
-        config = yaml.safe_load(path.read_bytes()) or {}  # Given bytes, YAML detects UTF-16, which PowerShell writes.
+        data = path.read_bytes()
+        config = yaml.safe_load(data.decode(json.detect_encoding(data))) or {}
         merged["current-context"] = merged.get("current-context") or config.get("current-context")
         for section in _SECTIONS:
             for entry in config.get(section) or ():
@@ -193,16 +190,17 @@ def _login(settings: Any, *, namespace: str, context: str | None, lifetime: floa
             tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
     except ssl.SSLError:
         raise ConfigException("a certificate or key is not valid PEM, or the key is not the certificate's") from None
+    # Python 3.13's strict mode refuses the CAs of older clusters, which kubectl accepts.
+    settings.disable_strict_ssl_verification = True
+    # Honouring HTTPS_PROXY here would read the environment and ~/.netrc, in a thread, for every request.
+    settings.trust_env = False
     files = (settings.ssl_ca_cert, settings.cert_file, settings.key_file)
     return Login(
         server=settings.host,
         namespace=namespace,
         context=context,
         authorization=authorization or None,
-        ca_file=settings.ssl_ca_cert,
-        certificate_file=settings.cert_file,
-        key_file=settings.key_file,
-        insecure=not settings.verify_ssl,
+        configuration=settings,
         tls_server_name=settings.tls_server_name,
         proxy_url=settings.proxy,
         tls_fingerprint=hash(tuple(Path(file).read_bytes() for file in files if file)),

@@ -25,7 +25,7 @@ class Fenced(KubeError):
 
 
 class Withdrawn(KubeError):
-    """The caller no longer wanted a request by the time its turn came, so it was not sent."""
+    """The caller no longer wanted a request after waiting for a connection, so it was not sent."""
 
 
 class Cause(msgspec.Struct, frozen=True):

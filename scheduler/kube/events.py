@@ -23,7 +23,7 @@ _SERIES_INTERVAL_SECONDS = 60.0
 # How long after its last occurrence a repeat still joins a series. Normal events are many, and hardly ever repeat.
 _WARNING_MEMORY_SECONDS = 360.0
 _NORMAL_MEMORY_SECONDS = 10.0
-_COMPLAINT_INTERVAL_SECONDS = 60.0
+_LOG_INTERVAL_SECONDS = 60.0
 
 
 class Reference(NamedTuple):
@@ -53,11 +53,11 @@ class _Series:
     count: int = 1
     stored_count: int = 0
     failures: int = 0
-    unwritten: bool = False  # It is queued, resting or being written.
+    unwritten: bool = False  # It is queued, delayed or being written.
 
 
 class EventRecorder:
-    """Holds up to `capacity` unwritten Events, and drops new ones beyond that."""
+    """Queues Events for `run` to write. It holds up to `capacity` unwritten ones, and drops new ones beyond that."""
 
     def __init__(self, client: Client, *, instance: str, capacity: int = 100_000) -> None:
         self.backlog = 0
@@ -67,7 +67,7 @@ class EventRecorder:
         self._capacity = capacity
         self._recent: defaultdict[str, OrderedDict[_Content, _Series]] = defaultdict(OrderedDict)  # by type
         self._ready: asyncio.Queue[_Series] = asyncio.Queue()
-        self._resting: deque[tuple[float, _Series]] = deque()  # with the time at which each is due
+        self._delayed: deque[tuple[float, _Series]] = deque()  # with the time at which each is due
         self._last_ns = 0
         self._quiet_until = 0.0
 
@@ -107,7 +107,7 @@ class EventRecorder:
                 writers.create_task(self._write_for_ever())
             while True:
                 await asyncio.sleep(1)
-                self._wake_resting(due_by=time.monotonic())
+                self._queue_delayed(due_by=time.monotonic())
                 self._forget_old()
 
     async def flush(self, timeout: float) -> None:
@@ -116,7 +116,7 @@ class EventRecorder:
             async with asyncio.timeout(timeout), asyncio.TaskGroup() as group:
                 writers = [group.create_task(self._write_for_ever()) for _ in range(_WRITERS)]
                 while self.backlog:
-                    self._wake_resting(due_by=float("inf"))
+                    self._queue_delayed(due_by=float("inf"))
                     await self._ready.join()
                 for writer in writers:
                     writer.cancel()
@@ -125,13 +125,13 @@ class EventRecorder:
         series.unwritten = True
         self.backlog += 1
         if series.stored_count > 1:
-            self._resting.append((time.monotonic() + _SERIES_INTERVAL_SECONDS, series))
+            self._delayed.append((time.monotonic() + _SERIES_INTERVAL_SECONDS, series))
         else:
             self._ready.put_nowait(series)
 
-    def _wake_resting(self, *, due_by: float) -> None:
-        while self._resting and self._resting[0][0] <= due_by:
-            self._ready.put_nowait(self._resting.popleft()[1])
+    def _queue_delayed(self, *, due_by: float) -> None:
+        while self._delayed and self._delayed[0][0] <= due_by:
+            self._ready.put_nowait(self._delayed.popleft()[1])
 
     def _forget_old(self) -> None:
         for kind, recent in self._recent.items():
@@ -159,7 +159,7 @@ class EventRecorder:
             await asyncio.sleep(0 if finished else backoff.next_delay())
 
     async def _attempt(self, series: _Series) -> bool:
-        """Write once, and say whether that is the end of it."""
+        """Write once, and say whether the Event is done with: stored or dropped."""
         written = False
         try:
             await self._write(series)
@@ -173,7 +173,7 @@ class EventRecorder:
                 return False
             self.dropped += 1
             if time.monotonic() >= self._quiet_until:
-                self._quiet_until = time.monotonic() + _COMPLAINT_INTERVAL_SECONDS
+                self._quiet_until = time.monotonic() + _LOG_INTERVAL_SECONDS
                 log.warning("dropped an Event", reason=series.content.reason, error=str(error), so_far=self.dropped)
         series.failures = 0
         series.unwritten = False
@@ -235,8 +235,6 @@ def _object_reference(target: Reference) -> dict[str, str]:
 
 
 def _shorten(note: str) -> str:
-    if note.isascii() and len(note) <= _NOTE_BYTES:
-        return note
     encoded = note.encode(errors="replace")
     if len(encoded) > _NOTE_BYTES:
         return encoded[: _NOTE_BYTES - 4].decode(errors="ignore") + " ..."

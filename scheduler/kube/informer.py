@@ -1,4 +1,4 @@
-"""Keeps its caller's copy of one collection up to date by list and watch, whatever goes wrong. It stores nothing."""
+"""Keeps a caller's copy of one kind of object up to date by list and watch. The caller stores the objects."""
 
 import asyncio
 import random
@@ -10,18 +10,16 @@ from typing import Generic, Protocol, TypeVar
 import structlog
 
 from scheduler.kube.client import ApiError, Client, KubeError, TransportError
-from scheduler.kube.listing import PAGE_SIZE, current_version, list_all, list_pages
+from scheduler.kube.listing import PAGE_SIZE, current_version, list_pages
 from scheduler.kube.pacing import Backoff
 from scheduler.kube.wire import Json, LineSplitter, at_any_depth, identify, open_event
 from scheduler.model.resource import Resource
 
-__all__ = ["Informer", "InformerObserver", "Versioned", "list_all"]
-
 log = structlog.get_logger()
 
-_TURN_SECONDS = 0.003
+_YIELD_AFTER_SECONDS = 0.003
 _HEALTHY_WATCH_SECONDS = 1.0
-_REMEMBERED_COMPLAINTS = 1000
+_MOST_LOGGED_UIDS = 1000
 
 
 class Versioned(Protocol):
@@ -36,7 +34,7 @@ class Versioned(Protocol):
 
 
 class InformerObserver(Protocol):
-    """What metrics need to know."""
+    """Receives what the informer does, for metrics."""
 
     def listed(self, resource: Resource, seconds: float) -> None: ...
     def watch_restarted(self, resource: Resource) -> None: ...
@@ -87,19 +85,19 @@ class Informer(Generic[T]):
         self._backoff = Backoff(first=0.1, longest=5.0)
         self._awaiting_list: list[asyncio.Event] = []
         self._interruptible: asyncio.Timeout | None = None
-        self._complained_about: set[str] = set()
-        self._turn_ends = 0.0
+        self._logged_uids: set[str] = set()
+        self._yield_at = 0.0
 
     async def run(self) -> None:
         while True:
             listing = self._version is None or bool(self._awaiting_list)
             try:
-                await (self._list() if listing else self._unless_list_wanted(self._watch()))
+                await (self._list() if listing else self._until_relist_requested(self._watch()))
             except Exception as error:
                 self._report("list" if listing else "watch", error)
                 asked = error.retry_after if isinstance(error, ApiError) else None
                 pause = asyncio.sleep(max(self._backoff.next_delay(), min(asked or 0, 60)))
-                await (pause if listing and self._awaiting_list else self._unless_list_wanted(pause))
+                await (pause if listing and self._awaiting_list else self._until_relist_requested(pause))
 
     async def relist(self) -> None:
         """Return once a consistent list that began after this call has been applied. Needs `run` to be running."""
@@ -110,7 +108,7 @@ class Informer(Generic[T]):
             self._interruptible = None
         await applied.wait()
 
-    async def _unless_list_wanted(self, work: Coroutine[None, None, None]) -> None:
+    async def _until_relist_requested(self, work: Coroutine[None, None, None]) -> None:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(0 if self._awaiting_list else None) as scope:
@@ -128,20 +126,20 @@ class Informer(Generic[T]):
         for held in list(self._known()):
             unseen[held.uid] = held
             uid_by_name[held.namespace, held.name] = held.uid
-            await self._share_the_loop()
+            await self._yield_to_loop()
         pages = list_pages(self._client, self.resource, field_selector=self._field_selector, page_size=self._page_size)
         async with aclosing(pages):
             async for page in pages:
                 for raw in page.items or ():
                     if (
-                        not (unseen and self._settle(raw, unseen, uid_by_name))
+                        not (unseen and self._match_listed(raw, unseen, uid_by_name))
                         and (item := self._read(raw)) is not None
                     ):
                         self._deliver(self._on_update, item)
-                    await self._share_the_loop()
+                    await self._yield_to_loop()
         for gone in unseen.values():
             self._deliver(self._on_delete, gone)
-            await self._share_the_loop()
+            await self._yield_to_loop()
         self._version = page.metadata.resource_version
         self._connection_broke = False
         self._recover()
@@ -152,8 +150,8 @@ class Informer(Generic[T]):
             applied.set()
         del self._awaiting_list[:served]
 
-    def _settle(self, raw: Json, unseen: dict[str, T], uid_by_name: dict[tuple[str, str], str]) -> bool:
-        """Tick a listed object off, delete an earlier bearer of its name, and say whether it is unchanged."""
+    def _match_listed(self, raw: Json, unseen: dict[str, T], uid_by_name: dict[tuple[str, str], str]) -> bool:
+        """Mark a listed object as seen, delete an older object of the same name, and say whether it is unchanged."""
         listed = identify(raw)
         held = unseen.pop(listed.uid, None)
         predecessor = unseen.pop(uid_by_name.get((listed.namespace, listed.name), listed.uid), None)
@@ -179,7 +177,7 @@ class Informer(Generic[T]):
                 async for chunk in chunks:
                     for line in splitter.feed(chunk):
                         self._apply(*open_event(line))
-                        await self._share_the_loop()
+                        await self._yield_to_loop()
         except Exception as error:
             self._connection_broke = True
             if not _can_resume(error, opened=opened):
@@ -217,34 +215,28 @@ class Informer(Generic[T]):
         try:
             return self._decode(raw)
         except Exception as error:
-            identity = identify(raw)
             if self._observer:
                 self._observer.undecodable(self.resource)
-            if self._is_first_complaint(identity.uid):
-                where = {"resource": str(self.resource), "namespace": identity.namespace, "name": identity.name}
-                log.warning("skipping an object that cannot be decoded", **where, error=str(error))
+            self._log_once(log.warning, "skipping an object that cannot be decoded", identify(raw), error=str(error))
             return None
 
     def _deliver(self, callback: Callable[[T], None], item: T) -> None:
         try:
             callback(item)
         except Exception:
-            if self._is_first_complaint(item.uid):
-                where = {"resource": str(self.resource), "namespace": item.namespace, "name": item.name}
-                log.exception("failed to apply a change", **where)
+            self._log_once(log.exception, "failed to apply a change", item)
 
-    def _is_first_complaint(self, uid: str) -> bool:
-        if uid in self._complained_about:
-            return False
-        if len(self._complained_about) >= _REMEMBERED_COMPLAINTS:
-            self._complained_about.clear()
-        self._complained_about.add(uid)
-        return True
+    def _log_once(self, write: Callable[..., object], message: str, item: Versioned, **fields: str) -> None:
+        if item.uid not in self._logged_uids:
+            if len(self._logged_uids) >= _MOST_LOGGED_UIDS:
+                self._logged_uids.clear()
+            self._logged_uids.add(item.uid)
+            write(message, resource=str(self.resource), namespace=item.namespace, name=item.name, **fields)
 
-    async def _share_the_loop(self) -> None:
-        if time.monotonic() > self._turn_ends:
+    async def _yield_to_loop(self) -> None:
+        if time.monotonic() > self._yield_at:
             await asyncio.sleep(0)
-            self._turn_ends = time.monotonic() + _TURN_SECONDS
+            self._yield_at = time.monotonic() + _YIELD_AFTER_SECONDS
 
     def _report(self, verb: str, error: Exception) -> None:
         status = error.status if isinstance(error, ApiError) else None
@@ -264,7 +256,7 @@ class Informer(Generic[T]):
 
 
 def _can_resume(error: Exception, *, opened: bool) -> bool:
-    """A server that could not be reached may come back with other history, so that calls for a list too."""
+    """Whether the watch can go on without a list. A server that was unreachable may have been restored."""
     if isinstance(error, ApiError):
         return error.status in (401, 403, 429)
     return opened and isinstance(error, TransportError)

@@ -26,7 +26,10 @@ _RELEASE_SECONDS = 2.0
 
 
 class LeaderLease:
-    """One candidate. Give it a client of its own, with no fence and no rate limit. Durations are in seconds."""
+    """One candidate for leadership: call `acquire`, then `hold`, and ask `held` before each write.
+
+    Give it a client of its own, with no fence and no rate limit. Durations are in seconds.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class LeaderLease:
         while True:
             try:
                 await self._read()
-                if self.holder in ("", self._identity) or self._has_run_out():
+                if self.holder in ("", self._identity) or self._has_expired():
                     self._held_until = await self._claim()
                 self.problem = self.problem_status = None
             except KubeError as error:
@@ -130,12 +133,12 @@ class LeaderLease:
     def _time_left(self) -> float:
         return max(0.0, self._held_until - time.monotonic())
 
-    def _has_run_out(self) -> bool:
+    def _has_expired(self) -> bool:
         duration: int = self._spec.get("leaseDurationSeconds") or 0
         return time.monotonic() > self._spec_seen_at + duration
 
     async def _claim(self) -> float:
-        """Write this candidate in as the holder, and return until when that is good."""
+        """Write this candidate in as the holder, and return the time until which it may lead."""
         sent_at = time.monotonic()
         fields: dict[str, object] = {"holderIdentity": self._identity}
         if self.holder != self._identity:

@@ -11,7 +11,7 @@ from scheduler.kube.wire import at_any_depth
 from scheduler.model.resource import Resource
 
 PAGE_SIZE = 2000
-"""Of the first page. Each page costs the server a walk over all that remains, so later ones grow."""
+"""The size of the first page. Each page costs the server a walk over all that remains, so later ones grow."""
 _LARGEST_PAGE_BYTES = 24 * 2**20
 _PAGE_TIMEOUT_SECONDS = 60.0
 

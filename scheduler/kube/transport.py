@@ -1,18 +1,16 @@
-"""A pool of connections to the API server, which follows changes of certificate and can stop a write at the wire."""
+"""HTTP connections to the API server, on the aiohttp session that kubernetes_asyncio configures."""
 
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
+from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
 from scheduler.kube.credentials import Login
-from scheduler.kube.errors import Fenced, TransportError
-from scheduler.kube.library import Configuration, RESTClientObject
+from scheduler.kube.errors import ApiError, Fenced, TransportError
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)  # OSError includes TimeoutError
 
@@ -37,8 +35,11 @@ class FencedBody(aiohttp.BytesPayload):
         await super().write_with_length(writer, content_length)
 
 
-class Pool:
-    """kubernetes_asyncio's aiohttp session, used directly: its own request path builds models and costs more."""
+class ConnectionPool:
+    """Sends requests, and opens a new session when a certificate changes.
+
+    It uses kubernetes_asyncio's session directly, because the library's own request path builds models and costs more.
+    """
 
     def __init__(self) -> None:
         self._sessions: list[aiohttp.ClientSession] = []
@@ -46,7 +47,7 @@ class Pool:
         self._closed = False
 
     def send(
-        self, login: Login, method: str, target: str, *, body: object, content_type: str | None, deadline: float
+        self, login: Login, method: str, target: str, body: object, content_type: str, deadline: float
     ) -> Awaitable[aiohttp.ClientResponse]:
         """Start a request. `deadline` is in seconds and covers reading the response too."""
         if self._closed:
@@ -55,18 +56,16 @@ class Pool:
             # Requests in flight keep the old session, whose connections close by themselves once idle.
             self._sessions.append(_open_session(login))
             self._fingerprint = login.tls_fingerprint
-        # Decompressing costs more than the bytes do, and the server only compresses what it is asked to.
-        headers = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "berth"}
-        if login.authorization:
-            headers["Authorization"] = login.authorization
-        if content_type:
+        headers = _headers(login)
+        if body is not None:
             headers["Content-Type"] = content_type
         return self._sessions[-1].request(
             method,
             URL(login.server + target, encoded=True),
             data=body,
             headers=headers,
-            timeout=_timeout(deadline),
+            # A separate connect limit costs a timer, so only long requests get one.
+            timeout=aiohttp.ClientTimeout(total=deadline, sock_connect=_CONNECT_SECONDS if deadline > 30 else None),
             allow_redirects=False,
             proxy=login.proxy_url,
             server_hostname=login.tls_server_name,
@@ -76,6 +75,30 @@ class Pool:
         self._closed = True
         while self._sessions:
             await self._sessions.pop().close()
+
+
+def authenticated_session(login: Login, on_unauthorized: Callable[[], Awaitable[object]]) -> aiohttp.ClientSession:
+    """A session for a library that sends its own requests. It connects as Berth does, and raises `KubeError`s."""
+
+    async def send(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        request.server_hostname = login.tls_server_name
+        try:
+            response = await handler(request)
+            if response.status == 401:
+                await on_unauthorized()
+            if response.status != 200:
+                raise ApiError.parse(await response.read(), status=response.status)
+        except NETWORK_ERRORS as error:
+            raise no_answer(error) from None
+        keep_alive(response)
+        return response
+
+    configured = _open_session(login)
+    connector = configured.connector
+    configured.detach()
+    return aiohttp.ClientSession(
+        connector=connector, headers=_headers(login), proxy=login.proxy_url, middlewares=[send]
+    )
 
 
 def keep_alive(response: aiohttp.ClientResponse) -> None:
@@ -101,21 +124,13 @@ def no_answer(error: Exception) -> TransportError:
     return TransportError(f"no answer from the API server: {str(error) or type(error).__name__}")
 
 
-@lru_cache(maxsize=16)
-def _timeout(seconds: float) -> aiohttp.ClientTimeout:
-    # A separate connect limit costs a timer, so only long requests get one.
-    return aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS if seconds > 30 else None)
+def _headers(login: Login) -> dict[str, str]:
+    # Decompressing costs more than the bytes do, and the server only compresses what it is asked to.
+    headers = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "berth"}
+    if login.authorization:
+        headers["Authorization"] = login.authorization
+    return headers
 
 
 def _open_session(login: Login) -> aiohttp.ClientSession:
-    settings: Any = Configuration()
-    settings.ssl_ca_cert = login.ca_file
-    settings.cert_file = login.certificate_file
-    settings.key_file = login.key_file
-    settings.verify_ssl = not login.insecure
-    # Python 3.13's strict mode refuses the CAs of older clusters, which kubectl accepts.
-    settings.disable_strict_ssl_verification = True
-    # Honouring HTTPS_PROXY here would read the environment and ~/.netrc, in a thread, for every request.
-    settings.trust_env = False
-    session: aiohttp.ClientSession = RESTClientObject(settings, maxsize=0).pool_manager  # The client sets the limit.
-    return session
+    return RESTClientObject(login.configuration, maxsize=0).pool_manager  # `Client` limits the connections.

@@ -1,5 +1,1 @@
-"""Turns node conditions into taints."""
-
-from scheduler.taints.controller import TaintController
-
-__all__ = ["TaintController"]
+"""Turns node conditions into taints. The daemon starts `controller.TaintController`."""

@@ -1,7 +1,7 @@
-"""Owns `for` and `clearAfter`: which taints the rules call for on one node, and when that next changes.
+"""Applies the rules' `for` and `clearAfter` to one node: which taints it should have, and when that next changes.
 
-Only time that was watched counts. `lastTransitionTime` can be missing, skewed or left alone by a flip, so trusting
-it could shorten a delay.
+Only time that Berth watched counts. `lastTransitionTime` can be missing, skewed or unchanged when the status flips,
+so trusting it could shorten a delay.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from scheduler.config.condition_taints import ConditionTaints, TaintRule
 from scheduler.model.node import Taint
-from scheduler.taints.nodes import Reading, Taints
+from scheduler.taints.nodes import ConditionStatus, Taints
 
 
 class Rule:
@@ -21,28 +21,23 @@ class Rule:
         self.selector = frozenset(rule.node_selector.items())
         self.taints = frozenset(Taint(key=f"{config.prefix}/{rule.condition}", effect=each) for each in rule.effects)
 
-    def holds(self, readings: Mapping[str, Reading]) -> bool:
-        reading = readings.get(self.condition)
+    def holds(self, conditions: Mapping[str, ConditionStatus]) -> bool:
+        reading = conditions.get(self.condition)
         return reading is not None and reading.status == self.status
 
 
 class Delays:
     """The running delays of one node."""
 
-    __slots__ = ("_holding_since", "_kept_until")
-
-    def __init__(self) -> None:
+    def __init__(self, rules: list[Rule], present: Taints, now: float) -> None:
+        """Start `clearAfter` for the taints that are `present`, since their condition may only just have ended."""
         self._holding_since: dict[Rule, float] = {}
-        self._kept_until: dict[Rule, float] = {}
-
-    def inherit(self, rules: list[Rule], present: Taints, now: float) -> None:
-        """Taints found on first sight of a node may have been called for until a moment ago."""
         self._kept_until = {rule: now + rule.clear_after for rule in rules if rule.taints & present}
 
-    def update(self, rules: list[Rule], readings: Mapping[str, Reading], now: float) -> None:
-        """`rules` are those that select the node. One that no longer does lets go of it at once."""
+    def update(self, rules: list[Rule], conditions: Mapping[str, ConditionStatus], now: float) -> None:
+        """`rules` are those that select the node. The taints of any other rule go without a delay."""
         ended = {rule: now + rule.clear_after for rule in self._holding_since}
-        self._holding_since = {rule: self._holding_since.get(rule, now) for rule in rules if rule.holds(readings)}
+        self._holding_since = {rule: self._holding_since.get(rule, now) for rule in rules if rule.holds(conditions)}
         self._kept_until = {
             rule: until
             for rule, until in (self._kept_until | ended).items()
@@ -50,7 +45,7 @@ class Delays:
         }
 
     @property
-    def sick_since(self) -> float:
+    def unhealthy_since(self) -> float:
         """Infinity if no rule's condition holds."""
         return min(self._holding_since.values(), default=math.inf)
 

@@ -1,4 +1,4 @@
-"""Owns the part of a node that taints depend on, which taints are Berth's, and the one way they are written."""
+"""The fields of a node that condition taints depend on, and the guarded patch that writes the taints."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -16,7 +16,7 @@ Taints = frozenset[Taint]
 """Keys and effects. Berth gives its taints no value, and leaves a value that someone else gave alone."""
 
 
-class Change(NamedTuple):
+class TaintUpdate(NamedTuple):
     before: Taints
     after: Taints
 
@@ -41,7 +41,7 @@ class _Status(Fields, frozen=True):
     conditions: tuple[_Condition, ...] = ()
 
 
-class Reading(NamedTuple):
+class ConditionStatus(NamedTuple):
     """A condition's status, and its place in the node's list."""
 
     status: str
@@ -56,12 +56,12 @@ class Node(Fields, frozen=True):
     def owned(self, prefix: str) -> Taints:
         return frozenset(_identity(entry) for entry in self.spec.taints or () if _is_owned(entry, prefix))
 
-    def readings(self, conditions: Collection[str]) -> dict[str, Reading]:
-        """Of a condition that is listed twice, the first counts, as it does for Kubernetes."""
-        found: dict[str, Reading] = {}
+    def conditions_of(self, types: Collection[str]) -> dict[str, ConditionStatus]:
+        """If a condition is listed twice, the first entry counts, as it does for Kubernetes."""
+        found: dict[str, ConditionStatus] = {}
         for position, condition in enumerate(self.status.conditions):
-            if condition.type in conditions:
-                found.setdefault(condition.type, Reading(condition.status, position))
+            if condition.type in types:
+                found.setdefault(condition.type, ConditionStatus(condition.status, position))
         return found
 
 
@@ -69,17 +69,17 @@ decode_node = msgspec.json.Decoder(Node).decode
 
 
 async def write_taints(
-    client: Client, node: Node, wanted: Taints, *, prefix: str, because: Mapping[str, Reading]
+    client: Client, node: Node, wanted: Taints, *, prefix: str, expected_conditions: Mapping[str, ConditionStatus]
 ) -> Node:
     """Make `wanted` the node's taints under the prefix, and return the stored node.
 
-    The server answers 422 unless the node, all its taints and the conditions in `because` are still as given.
+    The server answers 422 unless the node, all its taints and the `expected_conditions` are still as given.
     A resourceVersion would guard as well, but every heartbeat would then be a conflict.
     """
     taints = [entry for entry in node.spec.taints or () if not _is_owned(entry, prefix) or _identity(entry) in wanted]
     taints += (_new_entry(taint) for taint in sorted(wanted - node.owned(prefix), key=str))
     expected: dict[str, object] = {"/metadata/uid": node.metadata.uid, "/spec/taints": node.spec.taints}
-    for condition, (status, position) in because.items():
+    for condition, (status, position) in expected_conditions.items():
         expected[f"/status/conditions/{position}/type"] = condition
         expected[f"/status/conditions/{position}/status"] = status
     patch = [{"op": "test", "path": path, "value": value} for path, value in expected.items()]

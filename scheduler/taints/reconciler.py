@@ -1,113 +1,119 @@
-"""Owns carrying the ledger's plans out: it wakes for a change or a delay, writes, and settles what a write did."""
+"""Writes the taints that the tracker decides on, whenever a node changes or a delay runs out."""
 
 import asyncio
-import math
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+import structlog
 
 from scheduler.config.condition_taints import ConditionTaints
 from scheduler.kube.client import ApiError, Client, Fenced, KubeError
-from scheduler.taints.ledger import Entry, Ledger, Plan
-from scheduler.taints.nodes import Change, Node, write_taints
-from scheduler.taints.report import Report
+from scheduler.taints.nodes import Node, TaintUpdate, write_taints
+from scheduler.taints.report import TaintReporter
+from scheduler.taints.tracker import NodeState, TaintDecisions, TaintTracker
+
+log = structlog.get_logger()
 
 _WRITERS = 4
-# A plan visits every node, so a stream of changes shares one.
-_SECONDS_BETWEEN_PLANS = 0.2
+# Each pass reads the cache, and deciding visits every node, so a stream of changes shares one.
+_SECONDS_BETWEEN_PASSES = 0.2
 
 
 class Reconciler:
-    """Is told of nodes by `watch_nodes`, and acts while `run` runs."""
+    """Learns the content of nodes from kopf, and which nodes exist from the scheduler's cache.
 
-    def __init__(self, config: ConditionTaints, *, client: Client, report: Report) -> None:
+    kopf does not say when a list is complete, and misses deletions between two lists. So nothing is decided until
+    kopf has reported every node in the cache, and a node that leaves the cache is forgotten.
+    """
+
+    def __init__(self, config: ConditionTaints, *, client: Client, report: TaintReporter) -> None:
         self._config = config
         self._client = client
         self._report = report
-        self._ledger = Ledger(config)
-        self._knows_all_nodes = False
-        self._changed = asyncio.Event()
-        self._writing = asyncio.Lock()
-        self._held_back: set[Entry] = set()
+        self._tracker = TaintTracker(config)
+        self._reported: set[str] = set()  # UIDs from kopf, including those of nodes that cannot be read
+        self._decide_at = 0.0
+        self._held_back: set[NodeState] = set()
 
-    async def list_starts(self) -> None:
-        """Nodes may have flipped or gone unseen, so all is learnt anew, and every delay starts again."""
-        self._knows_all_nodes = False
-        async with self._writing:  # The list must show what is being written.
-            self._ledger = Ledger(self._config)
+    def node_event(self, event_type: str | None, body: Mapping[str, Any]) -> None:
+        """Take in an event from kopf, whose type is None for the items of a list."""
+        uid = body["metadata"]["uid"]
+        if event_type == "DELETED":
+            self._forget(uid)
+            return
+        self._reported.add(uid)
+        try:
+            if self._tracker.observe(msgspec.convert(body, Node), time.monotonic(), listed=event_type is None):
+                self._decide_at = 0.0
+        except msgspec.ValidationError as error:
+            log.warning("cannot read a node's conditions", uid=uid, error=str(error))
 
-    def list_ended(self) -> None:
-        self._knows_all_nodes = True
-        self._changed.set()
+    def _forget(self, uid: str) -> None:
+        self._reported.discard(uid)
+        self._tracker.nodes.pop(uid, None)
 
-    def node_seen(self, node: Node) -> None:
-        if self._ledger.observe(node, time.monotonic()):
-            self._changed.set()
-
-    def node_deleted(self, uid: str) -> None:
-        self._ledger.entries.pop(uid, None)
-        self._changed.set()
-
-    async def run(self) -> None:
+    async def run(self, node_uids: Callable[[], Iterable[str]]) -> None:
+        existing: set[str] = set()
         while True:
-            self._changed.clear()
-            plan = Plan()
-            if self._knows_all_nodes:
-                plan = self._ledger.plan(time.monotonic())
-                self._publish(plan)
-            if plan.writes:
-                await self._write_all(iter(plan.writes))
-            else:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(None if plan.next_at == math.inf else plan.next_at - time.monotonic()):
-                        await self._changed.wait()
-            await asyncio.sleep(_SECONDS_BETWEEN_PLANS)
+            before, existing = existing, set(node_uids())
+            for uid in before - existing:
+                self._forget(uid)
+            if existing != before:
+                self._decide_at = 0.0
+            if time.monotonic() >= self._decide_at and existing <= self._reported:
+                decisions = self._tracker.decide(existing, time.monotonic())
+                self._decide_at = 0.0 if decisions.writes else decisions.next_at
+                self._publish(decisions)
+                await self._write_all(iter(decisions.writes))
+            await asyncio.sleep(_SECONDS_BETWEEN_PASSES)
 
-    def _publish(self, plan: Plan) -> None:
-        self._report.counts(tainted=plan.tainted, held_back=len(plan.held_back))
-        for entry in plan.held_back:
-            if entry not in self._held_back:
-                self._report.held_back(entry.node, entry.delays.wanted(entry.owned, time.monotonic()))
-        self._held_back = set(plan.held_back)
+    def _publish(self, decisions: TaintDecisions) -> None:
+        self._report.counts(tainted=decisions.tainted, held_back=len(decisions.held_back))
+        for state in decisions.held_back:
+            if state not in self._held_back:
+                self._report.held_back(state.node, state.delays.wanted(state.owned, time.monotonic()))
+        self._held_back = set(decisions.held_back)
 
-    async def _write_all(self, entries: Iterator[Entry]) -> None:
+    async def _write_all(self, states: Iterator[NodeState]) -> None:
         async def write_some() -> None:
-            for entry in entries:
-                if self._knows_all_nodes and entry.node.metadata.uid in self._ledger.entries:
-                    await self._write(entry)
+            for state in states:
+                if state.node.metadata.uid in self._tracker.nodes:
+                    await self._write(state)
 
-        async with self._writing, asyncio.TaskGroup() as writers:
+        async with asyncio.TaskGroup() as writers:
             for _ in range(_WRITERS):
                 writers.create_task(write_some())
 
-    async def _write(self, entry: Entry) -> None:
-        if entry.unconfirmed is not None and entry.unconfirmed.after == entry.owned:
-            self._report.changed(entry.node, entry.unconfirmed)  # Its answer was lost, but the watch shows it.
-            entry.unconfirmed = None
+    async def _write(self, state: NodeState) -> None:
+        if state.unconfirmed is not None and state.unconfirmed.after == state.owned:
+            self._report.changed(state.node, state.unconfirmed)  # Its answer was lost, but the watch shows it.
+            state.unconfirmed = None
             return
-        change = Change(entry.owned, entry.delays.wanted(entry.owned, time.monotonic()))
-        # After a lost answer, even a patch that changes nothing is sent: its guard proves what the node has.
-        if change.before == change.after and entry.unconfirmed is None:
+        update = TaintUpdate(state.owned, state.delays.wanted(state.owned, time.monotonic()))
+        # After a lost answer, even a patch that alters nothing is sent: its guard proves what the node has.
+        if update.before == update.after and state.unconfirmed is None:
             return
         if self._config.dry_run:
-            entry.owned = change.after
-        elif not await self._patch(entry, change):
-            entry.put_off(time.monotonic())
+            state.owned = update.after
+        elif not await self._patch(state, update):
+            state.retry_at = time.monotonic() + state.backoff.next_delay()
             return
-        entry.unconfirmed = None
-        self._report.changed(entry.node, change)
+        state.unconfirmed = None
+        self._report.changed(state.node, update)
 
-    async def _patch(self, entry: Entry, change: Change) -> bool:
+    async def _patch(self, state: NodeState, update: TaintUpdate) -> bool:
         try:
             stored = await write_taints(
-                self._client, entry.node, change.after, prefix=self._config.prefix, because=entry.readings
+                self._client, state.node, update.after, prefix=self._config.prefix, expected_conditions=state.conditions
             )
         except Fenced:
             return False
         except KubeError as error:
-            self._report.write_failed(entry.node, error)
+            self._report.write_failed(state.node, error)
             if not isinstance(error, ApiError) or error.status >= 500:
-                entry.unconfirmed = entry.unconfirmed or change
+                state.unconfirmed = state.unconfirmed or update
             return False
-        self._ledger.store(entry, stored)
+        self._tracker.store(state, stored)
         return True

@@ -1,4 +1,4 @@
-"""Owns what the controller tells operators: its metrics, its Events and its log."""
+"""What the controller tells operators: its metrics, its Events and its log."""
 
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge
@@ -6,12 +6,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from scheduler.config.condition_taints import ConditionTaints
 from scheduler.kube.events import EventRecorder, Reference
 from scheduler.model.resource import NODES
-from scheduler.taints.nodes import Change, Node, Taints, listed
+from scheduler.taints.nodes import Node, Taints, TaintUpdate, listed
 
 log = structlog.get_logger()
 
 
-class Report:
+class TaintReporter:
     def __init__(
         self, config: ConditionTaints, *, recorder: EventRecorder, registry: CollectorRegistry, reporter: str
     ) -> None:
@@ -20,7 +20,9 @@ class Report:
         self._reporter = reporter
         self._tainted = Gauge("berth_tainted_nodes", "Nodes with a condition taint.", registry=registry)
         self._held_back = Gauge(
-            "berth_taint_held_back_nodes", "Sick nodes left untainted because of maxTaintedNodes.", registry=registry
+            "berth_taint_held_back_nodes",
+            "Sick nodes left untainted expected_conditions of maxTaintedNodes.",
+            registry=registry,
         )
         self._failed_writes = Counter(
             "berth_taint_write_failures_total", "Patches of a node's taints that failed.", registry=registry
@@ -33,15 +35,15 @@ class Report:
         self._tainted.set(tainted)
         self._held_back.set(held_back)
 
-    def changed(self, node: Node, change: Change) -> None:
-        if added := change.after - change.before:
-            self._tell(node, "Warning", "ConditionTaintAdded", f"Added {listed(added)}")
-        if removed := change.before - change.after:
-            self._tell(node, "Normal", "ConditionTaintRemoved", f"Removed {listed(removed)}")
+    def changed(self, node: Node, update: TaintUpdate) -> None:
+        if added := update.after - update.before:
+            self._record(node, "Warning", "ConditionTaintAdded", f"Added {listed(added)}")
+        if removed := update.before - update.after:
+            self._record(node, "Normal", "ConditionTaintRemoved", f"Removed {listed(removed)}")
 
     def held_back(self, node: Node, wanted: Taints) -> None:
         note = f"Held back {listed(wanted)}: maxTaintedNodes ({self._config.max_tainted_nodes}) is reached"
-        self._tell(node, "Warning", "ConditionTaintHeldBack", note)
+        self._record(node, "Warning", "ConditionTaintHeldBack", note)
 
     def write_failed(self, node: Node, error: Exception) -> None:
         self._failed_writes.inc()
@@ -51,7 +53,7 @@ class Report:
         self._restarts.inc()
         log.warning("the condition-taint controller failed, will restart", error=str(error) or repr(error))
 
-    def _tell(self, node: Node, type: str, reason: str, note: str) -> None:
+    def _record(self, node: Node, type: str, reason: str, note: str) -> None:
         if self._config.dry_run:
             type, reason, note = "Normal", "ConditionTaintDryRun", f"Dry run, nothing written. {note}"
         log.info(note, node=node.metadata.name)

@@ -1,4 +1,4 @@
-"""Owns removing every taint under a prefix, for uninstalling."""
+"""Removes every taint under a prefix, for `berth untaint`."""
 
 from collections.abc import AsyncIterator
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Outcome(NamedTuple):
 
 
 async def untaint(client: Client, *, prefix: str, dry_run: bool) -> AsyncIterator[Outcome]:
-    """One outcome for each node that has such taints. A node that refuses does not stop the rest."""
+    """One outcome for each node that has such taints. A refused patch does not stop the others."""
     tainted = [node async for raw in list_all(client, NODES) if (node := decode_node(raw)).owned(prefix)]
     for node in tainted:
         outcome = Outcome(node.metadata.name, node.owned(prefix))
@@ -35,7 +35,7 @@ async def untaint(client: Client, *, prefix: str, dry_run: bool) -> AsyncIterato
 async def _clear(client: Client, node: Node, prefix: str) -> None:
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
-            await write_taints(client, node, frozenset(), prefix=prefix, because={})
+            await write_taints(client, node, frozenset(), prefix=prefix, expected_conditions={})
             return
         except ApiError as refusal:
             if refusal.status != 422 or not attempts_left:  # 422 is also a lost race with another writer.

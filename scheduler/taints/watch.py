@@ -1,124 +1,96 @@
-"""Owns kopf: it runs an operator that feeds nodes to the reconciler, inside a process that has other work to do."""
+"""Runs a kopf operator that passes every version of every node to the reconciler.
+
+kopf is embedded as its manual describes: in a thread with an event loop of its own, stopped through `stop_flag`.
+The reconciler and the credentials belong to the daemon's loop, so the handlers here call them through that loop.
+"""
 
 import asyncio
-from collections.abc import Callable, Collection
-from typing import Any, NoReturn, cast
+import logging
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
 
 import kopf
-import msgspec
-import structlog
 
 from scheduler.kube.client import Credentials
-from scheduler.taints.nodes import Node
+from scheduler.kube.transport import authenticated_session
 from scheduler.taints.reconciler import Reconciler
-from scheduler.taints.session import Session
 
-log = structlog.get_logger()
+T = TypeVar("T")
 
 _WATCH_SECONDS = 300
+_LONGEST_LOGIN_SECONDS = 60.0
+_STOP_SECONDS = 1.0
 # Without one, kopf looks up the host's and the user's name, and a container's user may have none.
 _IDENTITY: Any = "berth"
 
 
-class _Feed:
-    """Passes nodes on, and says when a list is complete. kopf does not, and it misses deletions between lists."""
+class NodeWatch:
+    """One run of the operator. A failed request ends it, so that delays do not run out on nodes that nobody watches."""
 
-    def __init__(self, reconciler: Reconciler) -> None:
+    def __init__(self, reconciler: Reconciler, credentials: Credentials) -> None:
         self._reconciler = reconciler
-        self._awaited: set[str] = set()
-        self._more_pages = True
+        self._credentials = credentials
+        self._daemon_loop = asyncio.get_running_loop()
+        self._stop_flag = threading.Event()
 
-    async def list_starts(self) -> None:
-        await self._reconciler.list_starts()
-        self._awaited, self._more_pages = set(), True
+    async def run(self) -> None:
+        """Runs until it is cancelled, or raises what stopped kopf. Either way, it waits for the thread to end."""
+        with ThreadPoolExecutor(thread_name_prefix="kopf") as thread:
+            operator = self._daemon_loop.run_in_executor(thread, asyncio.run, self._operate())
+            try:
+                await asyncio.wait([operator])
+            finally:
+                self._stop_flag.set()
+                [error] = await asyncio.gather(operator, return_exceptions=True)
+        raise error or RuntimeError("kopf stopped")
 
-    def page_arrived(self, uids: Collection[str], *, is_last: bool) -> None:
-        self._awaited.update(uids)
-        self._more_pages = not is_last
-        self._end_list_if_complete()
-
-    async def on_event(self, event: kopf.RawEvent, **_: Any) -> None:
-        uid = event["object"]["metadata"]["uid"]
-        try:
-            if event["type"] == "DELETED":
-                self._reconciler.node_deleted(uid)
-            else:
-                self._reconciler.node_seen(msgspec.convert(event["object"], Node))
-        except msgspec.ValidationError as error:
-            log.warning("cannot read a node's conditions", uid=uid, error=str(error))
-        if uid in self._awaited:
-            self._awaited.remove(uid)
-            self._end_list_if_complete()
-
-    def _end_list_if_complete(self) -> None:
-        if not self._more_pages and not self._awaited:
-            self._reconciler.list_ended()
-
-
-class _NoDiffs(kopf.DiffBaseStorage):
-    """Spares kopf a deep copy of the node for each heartbeat. Only change handlers would read it."""
-
-    def build(self, **_: Any) -> kopf.BodyEssence:
-        return {}
-
-    def fetch(self, **_: Any) -> None:
-        return None
-
-    def store(self, **_: Any) -> None:
-        return None
-
-
-async def watch_nodes(
-    reconciler: Reconciler, *, credentials: Credentials, restore_signals: Callable[[], None]
-) -> NoReturn:
-    """Runs until it is cancelled, or raises what stopped kopf. Either way, none of kopf's tasks is left."""
-    feed = _Feed(reconciler)
-    session = Session(credentials, observer=feed)
-    registry = kopf.OperatorRegistry()
-    # Only event handlers that return None make kopf write nothing: no finalizer, no annotation.
-    kopf.on.event("", "v1", "nodes", id="nodes", registry=registry)(feed.on_event)
-
-    @kopf.on.login(registry=registry)
-    async def log_in(**_: Any) -> kopf.AiohttpSession:
-        return kopf.AiohttpSession(server=credentials.server, aiohttp_session=cast(Any, session))
-
-    async def spawn() -> Collection[asyncio.Task[Any]]:
-        # Not kopf.operator(), which on its way out cancels every task in the process that is younger than itself.
-        tasks = await kopf.spawn_tasks(
-            registry=registry, settings=_settings(), standalone=True, clusterwide=True, identity=_IDENTITY
+    async def _operate(self) -> None:
+        # kopf warns that a thread gets no signals, and logs tracebacks for failures that the controller reports.
+        logging.getLogger("kopf").setLevel(logging.CRITICAL)
+        registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=registry, backoff=1)(self._log_in)
+        kopf.on.cleanup(registry=registry)(lambda **_: self._stop_flag.set())
+        # Only event handlers that return None make kopf write nothing: no finalizer, no annotation.
+        kopf.on.event("", "v1", "nodes", registry=registry)(self._on_node)
+        operator = asyncio.create_task(
+            kopf.operator(
+                registry=registry, settings=_settings(), clusterwide=True, identity=_IDENTITY, stop_flag=self._stop_flag
+            )
         )
-        restore_signals()
-        return tasks
+        operator.add_done_callback(lambda _: self._stop_flag.set())
+        await asyncio.to_thread(self._stop_flag.wait)
+        with suppress(TimeoutError):  # kopf gives tasks that it left behind five seconds, unless it is cancelled.
+            await asyncio.wait_for(operator, _STOP_SECONDS)
 
-    spawning = asyncio.create_task(spawn())
-    try:
-        tasks = await asyncio.shield(spawning)
-        ended, _ = await asyncio.wait([session.failure, *tasks], return_when=asyncio.FIRST_COMPLETED)
-        errors = (task.exception() for task in ended if not task.cancelled())
-        raise next(filter(None, errors), RuntimeError("kopf stopped"))
-    finally:
-        await _stop(spawning, session)
+    async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
+        """kopf's `ConnectionInfo` cannot express tls-server-name, so it gets a session. Expiry makes it ask again."""
+        login = await self._in_daemon_loop(self._credentials.current())
+        session = authenticated_session(login, lambda: self._in_daemon_loop(self._credentials.replace(login)))
+        expiration = datetime.now(UTC) + timedelta(seconds=min(login.lifetime, _LONGEST_LOGIN_SECONDS))
+        return kopf.AiohttpSession(server=login.server, aiohttp_session=session, expiration=expiration)
 
+    async def _on_node(self, event: kopf.RawEvent, **_: Any) -> None:
+        self._daemon_loop.call_soon_threadsafe(self._reconciler.node_event, event["type"], event["object"])
 
-async def _stop(spawning: asyncio.Task[Collection[asyncio.Task[Any]]], session: Session) -> None:
-    session.failure.cancel()
-    tasks = await spawning
-    for task in tasks:
-        task.cancel()
-    try:
-        await asyncio.gather(*tasks, return_exceptions=True)
-    finally:
-        await session.close()
+    async def _in_daemon_loop(self, call: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._daemon_loop))
 
 
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
-    settings.process.ultimate_exiting_timeout = None  # Or kopf sends this process SIGKILL some time after it stops.
+    settings.process.ultimate_exiting_timeout = None  # Or kopf sends this process SIGKILL some time after it fails.
+    settings.peering.standalone = True
     settings.scanning.disabled = True
     settings.posting.enabled = False
     settings.persistence.finalizer = "berth/never-added"  # kopf would remove its default one, which others may use.
-    settings.persistence.diffbase_storage = _NoDiffs()
-    settings.watching.chunk_size = 100  # A page is parsed in one go, and scheduling waits for it.
+    settings.networking.request_timeout = 60
+    settings.networking.connect_timeout = 10
+    settings.networking.error_backoffs = ()
+    settings.watching.chunk_size = 100  # Parsing a page holds the interpreter's lock, so scheduling waits for it.
     settings.watching.server_timeout = _WATCH_SECONDS
     settings.watching.client_timeout = _WATCH_SECONDS + 5
     settings.watching.inactivity_timeout = _WATCH_SECONDS

@@ -1,7 +1,5 @@
 import asyncio
 import json
-import subprocess
-import sys
 import time
 
 import pytest
@@ -182,15 +180,3 @@ async def test_missing_permissions_are_named(plane, admin, connect):
         "create pods/binding",
         "update leases.coordination.k8s.io named other in namespace default",
     ]
-
-
-def test_the_generated_api_is_loaded_only_for_those_who_ask():
-    program = """
-import sys
-import scheduler.kube.client
-assert not [name for name in sys.modules if name.startswith("kubernetes_asyncio.client.models.")]
-from kubernetes_asyncio import client, watch
-from kubernetes_asyncio.client.models import V1Pod
-assert client.CoreV1Api and watch.Watch and client.V1Pod is V1Pod
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

@@ -167,7 +167,7 @@ async def test_a_refresh_never_takes_another_clusters_credentials(tmp_path, edit
     assert SECRET not in repr(login)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("dump", [yaml.safe_dump, json.dumps])
 async def test_a_kubeconfig_may_come_from_windows(tmp_path, encoding, dump):
     (path := tmp_path / "config").write_text(dump(config()), encoding=encoding, newline="\r\n")

@@ -10,7 +10,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from scheduler.kube.access import Permission
-from scheduler.kube.informer import Informer, list_all
+from scheduler.kube.informer import Informer
+from scheduler.kube.listing import list_all
 from scheduler.model.resource import PODS, Resource
 from scheduler.sandbox import manifests as m
 from scheduler.sandbox.control_plane import ControlPlane

@@ -6,9 +6,11 @@ from prometheus_client import CollectorRegistry
 
 from scheduler.config.condition_taints import ConditionTaints
 from scheduler.kube.events import EventRecorder
+from scheduler.kube.informer import Informer
+from scheduler.kube.wire import identify
 from scheduler.model.resource import EVENTS, NODES
 from scheduler.sandbox import manifests
-from scheduler.taints import TaintController
+from scheduler.taints.controller import TaintController
 from tests.support.waiting import eventually, running
 
 SICK = "condition.berth/Sick:NoSchedule"
@@ -59,7 +61,10 @@ async def events(admin, reason):
 
 
 class Harness:
-    def __init__(self, config, client, *, restore_signals=lambda: None):
+    def __init__(self, config, client, *, cache_client=None):
+        """An informer stands in for the scheduler's cache. It reads through `cache_client`, if there is one."""
+        self._nodes = {}
+        self._cache_client = cache_client or client
         self._registry = CollectorRegistry()
         self._recorder = EventRecorder(client, instance="test")
         self._controller = TaintController(
@@ -68,13 +73,23 @@ class Harness:
             recorder=self._recorder,
             registry=self._registry,
             reporter="berth",
-            restore_signals=restore_signals,
+            node_uids=self._nodes.keys,
         )
 
     @asynccontextmanager
     async def term(self):
-        async with running(self._recorder.run()), running(self._controller.run()):
-            yield self
+        informer = Informer(
+            self._cache_client,
+            NODES,
+            decode=identify,
+            on_update=lambda node: self._nodes.update({node.uid: node}),
+            on_delete=lambda node: self._nodes.pop(node.uid),
+            known=self._nodes.values,
+        )
+        async with running(informer.run()):
+            await informer.synced.wait()
+            async with running(self._recorder.run()), running(self._controller.run()):
+                yield self
 
     def metric(self, name):
         return self._registry.get_sample_value(f"berth_{name}")

@@ -45,13 +45,13 @@ def node(name, *, sick=False):
 
 async def serve(kubeconfig):
     """The child: prints its usage each time that the number of tainted nodes reaches one of the parent's marks."""
-    stalls, last = [0.0], [time.thread_time()]
+    stalls, last = [0.0], [time.process_time()]
 
     async def time_turns():
         while True:
             await asyncio.sleep(0.01)
-            stalls[0] = max(stalls[0], time.thread_time() - last[0])
-            last[0] = time.thread_time()
+            stalls[0] = max(stalls[0], time.process_time() - last[0])
+            last[0] = time.process_time()
 
     def report():
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

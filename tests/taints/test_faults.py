@@ -2,10 +2,15 @@
 
 import asyncio
 import signal
+import threading
+import time
 
 import pytest
 
+from scheduler.kube.timestamps import timestamp
 from scheduler.sandbox.manifests import taint
+from scheduler.taints import watch
+from tests.kube.test_credentials import Plugin
 from tests.support.waiting import eventually
 from tests.taints.harness import SICK, Harness, configuration, events, expect_taints, node, rule, set_sick, taints
 
@@ -93,11 +98,14 @@ async def test_a_fenced_client_writes_nothing(admin, client):
         await expect_taints(admin, {"a": {SICK}})
 
 
+def kopf_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("kopf")]
+
+
 async def test_each_term_leaves_the_process_as_it_found_it(admin, client):
     loop, terminated = asyncio.get_running_loop(), asyncio.Event()
-    harness = Harness(
-        configuration(rule()), client, restore_signals=lambda: loop.add_signal_handler(signal.SIGTERM, terminated.set)
-    )
+    loop.add_signal_handler(signal.SIGTERM, terminated.set)
+    harness = Harness(configuration(rule()), client)
     before = asyncio.all_tasks()
     for count in 1, 2:
         await admin.create(node(f"n{count}", sick=True))
@@ -109,16 +117,56 @@ async def test_each_term_leaves_the_process_as_it_found_it(admin, client):
             terminated.clear()
             bystander = asyncio.create_task(terminated.wait())
         assert asyncio.all_tasks() - before == {bystander}
+        assert not kopf_threads()
         assert harness.metric("tainted_nodes") == 0
         bystander.cancel()
+    loop.remove_signal_handler(signal.SIGTERM)
 
 
 @pytest.mark.parametrize("turns", (0, 1, 3, 10, 30))
-async def test_a_term_that_ends_while_kopf_starts_leaves_no_task(client, turns):
-    started = asyncio.Event()
+async def test_a_term_that_ends_while_kopf_starts_leaves_no_task_or_thread(client, turns):
     before = asyncio.all_tasks()
-    async with Harness(configuration(rule()), client, restore_signals=started.set).term():
-        await started.wait()
+    async with Harness(configuration(rule()), client).term():
+        await eventually(kopf_threads, interval=0)
         for _ in range(turns):
             await asyncio.sleep(0)
+    assert not kopf_threads()
     await eventually(lambda: asyncio.all_tasks() == before)
+
+
+@pytest.mark.parametrize("path", ["^/api$", "/nodes"])
+async def test_a_term_ends_while_a_request_has_no_answer(proxy, controller, path):
+    held = proxy.on("GET", path).hold()
+    async with asyncio.timeout(30), controller(rule()):
+        await eventually(lambda: held.hits)
+    assert not kopf_threads()
+
+
+async def test_a_refused_token_is_replaced(plane, admin, connect, tmp_path):
+    await admin.create(node("a", sick=True))
+    (token := tmp_path / "token").write_text("expired")
+    client = await connect(plane.kubeconfig_for(user={"tokenFile": str(token)}))
+    token.write_text(plane.token)
+    async with Harness(configuration(rule()), client, cache_client=admin.client).term():
+        await expect_taints(admin, {"a": {SICK}})
+
+
+async def test_an_expiring_token_is_renewed_without_a_restart(plane, admin, connect, tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "_WATCH_SECONDS", 1)
+    plugin = Plugin(tmp_path)
+    plugin.gives(token=plane.token, expirationTimestamp=timestamp(time.time() + 2))
+    client = await connect(plane.kubeconfig_for(user=plugin.user))
+    async with Harness(configuration(rule()), client, cache_client=admin.client).term() as running:
+        await eventually(lambda: plugin.runs >= 4)  # Nothing but kopf's watch uses the credentials meanwhile.
+        await admin.create(node("a", sick=True))
+        await expect_taints(admin, {"a": {SICK}})
+        assert running.metric("taint_controller_restarts_total") == 0
+
+
+@pytest.mark.parametrize(("name", "accepted"), [("localhost", True), ("other.example", False)])
+async def test_the_watch_checks_the_certificate_against_tls_server_name(plane, admin, connect, name, accepted):
+    await admin.create(node("a", sick=True, taints=[taint("condition.berth/Sick")]))
+    client = await connect(plane.kubeconfig_for(cluster={"tls-server-name": name}))
+    async with Harness(configuration(rule()), client, cache_client=admin.client).term() as running:
+        await eventually(lambda: running.metric("tainted_nodes") or running.metric("taint_controller_restarts_total"))
+        assert running.metric("tainted_nodes") == accepted

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scheduler.taints.ledger import Ledger
 from scheduler.taints.nodes import Node
+from scheduler.taints.tracker import TaintTracker
 from tests.taints.harness import configuration, rule
 
 
@@ -17,11 +17,11 @@ class Cluster:
     """Stores every planned write at once."""
 
     def __init__(self, *rules, **fields):
-        self.ledger = Ledger(configuration(*rules, **fields))
+        self.tracker = TaintTracker(configuration(*rules, **fields))
         self.nodes = {}
         self._versions = itertools.count(1)
 
-    def put(self, name, now, **changes):
+    def put(self, name, now, *, listed=False, **changes):
         state = self.nodes[name] = self.nodes.get(name, {"statuses": [], "labels": {}, "effects": []}) | changes
         version = str(next(self._versions))
         node = {
@@ -29,10 +29,10 @@ class Cluster:
             "spec": {"taints": [{"key": "condition.berth/Sick", "effect": effect} for effect in state["effects"]]},
             "status": {"conditions": [{"type": "Sick", "status": status} for status in state["statuses"]]},
         }
-        return self.ledger.observe(msgspec.convert(node, Node), now)
+        return self.tracker.observe(msgspec.convert(node, Node), now, listed=listed)
 
     def settle(self, now):
-        while (plan := self.ledger.plan(now)).writes:
+        while (plan := self.tracker.decide(self.nodes.keys(), now)).writes:
             for entry in plan.writes:
                 effects = sorted(taint.effect for taint in entry.delays.wanted(entry.owned, now))
                 self.put(entry.node.metadata.name, now, effects=effects)
@@ -53,6 +53,19 @@ TIMELINES = {
     "a short fault starts over": (
         [DELAYED],
         [(0, SICK, CLEAN), (20, WELL, CLEAN), (21, SICK, CLEAN), (50, {}, CLEAN), (51, {}, TAINTED)],
+    ),
+    "a new list starts both delays again": (
+        [DELAYED],
+        [
+            (0, SICK, CLEAN),
+            (20, {"listed": True}, CLEAN),
+            (49, {}, CLEAN),
+            (50, {}, TAINTED),
+            (51, WELL, TAINTED),
+            (100, {"listed": True}, TAINTED),
+            (159, {}, TAINTED),
+            (160, {}, CLEAN),
+        ],
     ),
     "a blip during recovery starts that over": (
         [DELAYED],
