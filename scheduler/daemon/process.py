@@ -22,7 +22,7 @@ from scheduler.daemon.informers import Informers
 from scheduler.daemon.kubelet_rejections import KubeletRejections
 from scheduler.daemon.leadership import Leadership
 from scheduler.daemon.loop import lead
-from scheduler.daemon.memory import manage_memory
+from scheduler.daemon.memory import release_freed_memory
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.permissions import BINDING, PermissionCheck, needed_permissions
 from scheduler.daemon.plugin_tasks import Refresher
@@ -33,7 +33,8 @@ from scheduler.engine.profile import Profile
 from scheduler.extenders import Extender
 from scheduler.kube.client import Client, KubeError, RateLimit, load_credentials
 from scheduler.kube.events import EventRecorder
-from scheduler.taints import TaintController
+from scheduler.model.node import Node
+from scheduler.taints.controller import TaintController
 
 log = structlog.get_logger()
 
@@ -133,7 +134,7 @@ class _Daemon:
             recorder=context.recorder,
             registry=context.metrics.registry,
             reporter=next(iter(context.engine.profiles)),
-            restore_signals=self._catch_signals,
+            node_uids=lambda: (node.uid for node in context.engine.known(Node)),
         )
 
     def problems(self) -> list[str]:
@@ -154,15 +155,12 @@ class _Daemon:
             or not self._leadership.held()
         )
 
-    def _catch_signals(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
-
     async def run(self) -> None:
         context = self._context
-        self._catch_signals()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with background() as tasks:
-            tasks.start(manage_memory(context.informers.synced))
+            tasks.start(release_freed_memory())
             await self._leadership.try_at_once()
             for work in (context.informers, self._permissions, self._refresher, context.recorder):
                 tasks.start(work.run())

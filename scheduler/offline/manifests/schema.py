@@ -1,17 +1,13 @@
 """Owns checking a manifest's fields and types against the API's schema, as the Kubernetes client describes it."""
 
-import importlib
-import pkgutil
 from functools import cache
 from typing import Any
 
-import scheduler.kube.library  # noqa: F401 - keeps the import below from loading a thousand models
 from scheduler.config.documents import Document
 from scheduler.config.errors import FieldPath, Problem, closest, describe
 from scheduler.model.quantity import nanos
 from scheduler.offline.manifests.manifest import Json
 
-_MODELS = "kubernetes_asyncio.client.models"
 _AMOUNTS = "dict(str, quantity)"
 
 # The client calls quantities strings, and knows no custom resource.
@@ -139,12 +135,8 @@ def _fields(model: str) -> dict[str, str]:
     """The type of each field, by its name in JSON."""
     if model in _CUSTOM:
         return _CUSTOM[model]
-    generated = getattr(importlib.import_module(f"{_MODELS}.{_modules()[model.lower()]}"), model)
+    from kubernetes_asyncio.client import models  # Slow to import, and only manifests need it.
+
+    generated = getattr(models, model)
     fields = {generated.attribute_map[name]: kind for name, kind in generated.openapi_types.items()}
     return fields | _OVERRIDES.get(model, {})
-
-
-@cache
-def _modules() -> dict[str, str]:
-    found = pkgutil.iter_modules(importlib.import_module(_MODELS).__path__)
-    return {module.name.replace("_", ""): module.name for module in found}
