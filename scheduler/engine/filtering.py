@@ -92,7 +92,8 @@ class Filters:
         """Opens a trial in which `pods` are gone, and those in `placing` are on their nodes.
 
         A preemptor waits for its room, so what is about to be released, such as a detaching volume, is free for
-        `preemptors`. A pod about to be bound is none. Yields the trial, and since when each such thing has been unused.
+        `preemptors`. It is not free for a pod that is about to be bound.
+        Yields the trial, and since when each released thing has been unused.
         """
         with Trial(self._cache) as trial:
             released = [since for pod in preemptors for since in trial.release_unused(pod)]

@@ -28,7 +28,7 @@ _NO_NODES = (
 class Simulator:
     """Runs the engine until no pod is ready, and does what the cluster's controllers would do in response.
 
-    It recreates victims that have a controller, binds the claims of placed pods, and detaches unused volumes.
+    It recreates victims that have a controller, and detaches their volumes at once.
     """
 
     def __init__(
@@ -75,7 +75,8 @@ class Simulator:
             for outcome in outcomes:
                 tried.add(outcome.pod.uid)
                 if isinstance(outcome, Placement):
-                    self._placed(outcome)
+                    result = self._results[outcome.pod.uid]
+                    result.node, result.message = outcome.node_name, ""
                 else:
                     self._unplaced(outcome)
             progress("Scheduling", len(tried), len(self._results))
@@ -88,10 +89,6 @@ class Simulator:
             others = f" {len(unbound) - 1} more claim(s) are unbound." if unbound[1:] else ""
             self._notes.append(f"{unbound[0]} Add the StorageClass or the PersistentVolume to the input.{others}")
         return self._report()
-
-    def _placed(self, placement: Placement) -> None:
-        result = self._results[placement.pod.uid]
-        result.node, result.message = placement.node_name, ""
 
     def _unplaced(self, outcome: Unplaced) -> None:
         self._results[outcome.pod.uid].message = outcome.message
