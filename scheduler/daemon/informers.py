@@ -23,6 +23,8 @@ log = structlog.get_logger()
 
 
 class Informers:
+    """Lists and watches the cluster, on a standby too, and says whether the cache can be trusted."""
+
     def __init__(self, client: Client, engine: Engine, extenders: Sequence[Extender], metrics: Metrics) -> None:
         self._engine = engine
         self._metrics = metrics
