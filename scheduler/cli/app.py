@@ -1,4 +1,4 @@
-"""Owns the list of commands. Each command's module imports what it needs only when it runs, to keep start-up short."""
+"""The list of commands. Each command's module imports what it needs only when it runs, to keep start-up short."""
 
 from typing import Annotated
 

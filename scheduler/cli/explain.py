@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli.asking import ContextOption, Output, OutputOption, asking
-from scheduler.cli.options import ConfigOption, KubeconfigOption, PluginOption
+from scheduler.cli.offline_setup import offline_setup
+from scheduler.cli.options import ConfigOption, ContextOption, KubeconfigOption, Output, OutputOption, PluginOption
 from scheduler.cli.terminal import print_warnings
 
 
@@ -32,11 +32,10 @@ def explain(
         raise typer.BadParameter("name a pod, or give one with -f")
 
     from scheduler.cli.explain_page import print_explanation
-    from scheduler.cli.page import print_json
-    from scheduler.cli.progress import progress_bar
+    from scheduler.cli.page import print_json, progress_bar
     from scheduler.offline import explain as offline
 
-    with asking(config=config, kubeconfig=kubeconfig, context=context, plugin=plugin) as setup, progress_bar() as bar:
+    with offline_setup(config, kubeconfig, context, plugin) as setup, progress_bar() as bar:
         bar("Reading the cluster", 0, None)
         question = offline.Question(access=setup.access, name=pod, file=filename, namespace=namespace, node=node)
         report, warnings = offline.explain(question, config=setup.config, profiles=setup.profiles)

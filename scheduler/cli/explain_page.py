@@ -1,4 +1,4 @@
-"""Owns how an explanation reads: the answer first, then why, then what would help, all on about one screen."""
+"""Prints an explanation on about one screen: the answer first, then why, then what would help."""
 
 from collections.abc import Iterator
 
@@ -86,7 +86,7 @@ def _print_causes(page: Page, report: Explanation, *, brief: bool) -> None:
     page.heading("Other nodes" if brief else f"Why not{about}" + (", nearest miss first" if report.nodes[1:] else ""))
     by_name = {node.name: node for node in report.nodes}
     causes = report.causes[: _OTHER_CAUSES_SHOWN if brief else _CAUSES_SHOWN]
-    # Each cause gets its nearest miss. The lines that are left go to its other nodes, the nearest cause first.
+    # Each cause shows the node that came closest to fitting. Spare lines show more nodes, for the first causes first.
     spare = (0 if brief else _DETAIL_LINES) - sum(len(by_name[cause.nodes[0]].failures) for cause in causes)
     rows: list[Row] = []
     for cause in causes:
@@ -100,7 +100,7 @@ def _print_causes(page: Page, report: Explanation, *, brief: bool) -> None:
 
 
 def _cause_rows(cause: Cause, by_name: dict[str, NodeResult], *, spare: int) -> list[Row]:
-    """Nodes with the same specifics share their lines."""
+    """Nodes that fail with the same details share their rows."""
     alike: dict[tuple[str, ...], list[str]] = {}
     for name in cause.nodes:
         alike.setdefault(tuple(dict.fromkeys(each.detail for each in by_name[name].failures)), []).append(name)
@@ -129,15 +129,15 @@ def _closing(report: Explanation, only_node: str | None) -> Iterator[tuple[str, 
     yield from (("Note", note) for note in report.notes)
 
 
-def _preemption(plan: Preemption) -> str:
+def _preemption(preemption: Preemption) -> str:
     victims = [
-        f"{each.namespace}/{each.name} (priority {each.priority}{f', on {each.node}' * (each.node != plan.node)})"
-        for each in plan.victims
+        f"{each.namespace}/{each.name} (priority {each.priority}{f', on {each.node}' * (each.node != preemption.node)})"
+        for each in preemption.victims
     ]
     steps = [f"evict {some_of(victims, _VICTIMS_SHOWN)}"] if victims else []
-    if plan.awaited or not victims:
-        steps.append(f"wait for {some_of(plan.awaited, _VICTIMS_SHOWN) or 'a detaching volume'} to go")
-    text = f"would {' and '.join(steps)} to make room on {plan.node}"
-    if plan.budget_violations:
-        text += f", with {counted(plan.budget_violations, 'victim')} beyond a disruption budget"
-    return f"{text}, but is set to dryRun." if plan.dry_run else f"{text}."
+    if preemption.awaited or not victims:
+        steps.append(f"wait for {some_of(preemption.awaited, _VICTIMS_SHOWN) or 'a detaching volume'} to go")
+    text = f"would {' and '.join(steps)} to make room on {preemption.node}"
+    if preemption.budget_violations:
+        text += f", with {counted(preemption.budget_violations, 'victim')} beyond a disruption budget"
+    return f"{text}, but is set to dryRun." if preemption.dry_run else f"{text}."

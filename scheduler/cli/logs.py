@@ -1,4 +1,4 @@
-"""Owns where logs go and how they look: Berth's own through structlog, and libraries' through the same renderer."""
+"""Sets up logging. Berth logs through structlog, and libraries' logs go through the same renderer."""
 
 import logging
 import os

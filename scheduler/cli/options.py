@@ -1,10 +1,19 @@
 """Options that several commands share. A command passes them through `load_settings`, which adds the variables."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+OutputOption = Annotated[Output, typer.Option("--output", "-o", metavar="text|json", help="The form of the answer.")]
+ContextOption = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
 ConfigOption = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="A KubeSchedulerConfiguration, bare or in a ConfigMap."),

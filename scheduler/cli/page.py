@@ -1,12 +1,14 @@
-"""Owns how a report reaches standard output: as Rich tables on a terminal, as plain columns in a pipe, or as JSON."""
+"""Prints reports as Rich tables on a terminal, as plain columns in a pipe, or as JSON, and shows progress."""
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -21,7 +23,7 @@ def print_json(report: msgspec.Struct) -> None:
 
 
 class Page:
-    """Whatever it is given is shown as text: never as markup, and with control characters escaped."""
+    """Prints lines and tables on standard output. Text is never read as markup, and control characters are escaped."""
 
     def __init__(self) -> None:
         self._console = Console(highlight=False) if sys.stdout.isatty() else None
@@ -71,6 +73,18 @@ class Page:
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         formats = [f"{'>' if position in numeric else '<'}{width}" for position, width in enumerate(widths)]
         print_lines("  ".join(map(format, row, formats)).rstrip() for row in cells)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
+    """Shows progress on standard error if that is a terminal. Yields a function of the stage, done and total."""
+    if not sys.stderr.isatty():
+        yield lambda stage, done, total: None
+        return
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        task = progress.add_task("", total=None)
+        yield lambda stage, done, total: progress.update(task, description=stage, completed=done, total=total)
 
 
 def counted(number: int, noun: str) -> str:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli.asking import ContextOption, Output, OutputOption, asking
-from scheduler.cli.options import ConfigOption, KubeconfigOption, PluginOption
+from scheduler.cli.offline_setup import offline_setup
+from scheduler.cli.options import ConfigOption, ContextOption, KubeconfigOption, Output, OutputOption, PluginOption
 from scheduler.cli.terminal import print_warnings
 
 Texts = list[str] | None
@@ -41,13 +41,12 @@ def simulate(
     if (kubeconfig or context) and not from_cluster:
         raise typer.BadParameter("--kubeconfig and --context need --from-cluster")
 
-    from scheduler.cli.page import print_json
-    from scheduler.cli.progress import progress_bar
+    from scheduler.cli.page import print_json, progress_bar
     from scheduler.cli.simulate_page import print_simulation
     from scheduler.offline import simulate as offline
 
     what_if = offline.WhatIf(drain=drain or (), add_nodes=add_nodes or (), reschedule=reschedule or ())
-    with asking(config=config, kubeconfig=kubeconfig, context=context, plugin=plugin) as setup, progress_bar() as bar:
+    with offline_setup(config, kubeconfig, context, plugin) as setup, progress_bar() as bar:
         sources = offline.Sources(files=files, cluster=setup.access if from_cluster else None, namespace=namespace)
         report, warnings = offline.simulate(
             sources, what_if, config=setup.config, profiles=setup.profiles, progress=bar

@@ -1,4 +1,4 @@
-"""Owns how a simulation's result reads. A terminal gets the first rows of each table, and a pipe gets them all."""
+"""Prints a simulation's result. A terminal gets the first rows of each table, and a pipe gets them all."""
 
 from collections.abc import Sequence
 

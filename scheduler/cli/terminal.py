@@ -1,4 +1,4 @@
-"""Owns making users' text safe to show, and the way errors and warnings look."""
+"""Prints lines, errors and warnings, with the control characters in users' text escaped."""
 
 from collections.abc import Iterable
 

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli.options import ConfigOption, KubeconfigOption
+from scheduler.cli.options import ConfigOption, ContextOption, KubeconfigOption
 from scheduler.cli.terminal import BAD_INPUT, print_errors, print_lines
 
 
 def untaint(
     config: ConfigOption = None,
     kubeconfig: KubeconfigOption = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")] = None,
+    context: ContextOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the taints and leave them.")] = False,
 ) -> None:
     """Remove Berth's condition taints from every node.

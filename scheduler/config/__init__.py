@@ -1,4 +1,4 @@
-"""What users write: the document reader, the configuration file and its errors. Flags are in `settings`."""
+"""Reads and validates the configuration file. Flags and variables are in `settings`."""
 
 from scheduler.config.condition_taints import ConditionTaints, TaintRule
 from scheduler.config.errors import FieldPath, InputError, Place, Problem

@@ -1,4 +1,4 @@
-"""Owns the `berth/v1` ConditionTaints document: which node conditions become which taints."""
+"""The `berth/v1` ConditionTaints document, which says which node conditions become which taints."""
 
 import math
 import re
@@ -63,12 +63,12 @@ class TaintRule(Section):
 
     @field_validator("status", mode="before")
     @classmethod
-    def _quoted_or_not(cls, status: object) -> object:
+    def _status_as_text(cls, status: object) -> object:
         return str(status).capitalize() if isinstance(status, bool | str) else status
 
     @field_validator("effects")
     @classmethod
-    def _each_once(cls, effects: list[Effect]) -> list[Effect]:
+    def _without_repeats(cls, effects: list[Effect]) -> list[Effect]:
         return list(dict.fromkeys(effects))
 
     @field_validator("node_selector", mode="before")
@@ -92,7 +92,7 @@ class ConditionTaints(Section):
 
     @field_validator("prefix")
     @classmethod
-    def _ours_to_own(cls, prefix: str) -> str:
+    def _not_reserved(cls, prefix: str) -> str:
         if not is_subdomain(prefix):
             raise ValueError(f"{describe(prefix)} cannot start a taint key; {SUBDOMAIN_RULE}")
         if f".{prefix}".endswith(_RESERVED_DOMAINS) and prefix != _AUTOSCALER_PREFIX:
@@ -101,7 +101,7 @@ class ConditionTaints(Section):
 
 
 def warnings(document: Document) -> Iterator[Problem]:
-    """For a document that is valid."""
+    """Warns of repeated effects. The document must have passed validation."""
     for index, rule in enumerate(document.value.get("rules") or ()):
         seen = set()
         for position, effect in enumerate(rule.get("effects") or ()):
@@ -111,7 +111,7 @@ def warnings(document: Document) -> Iterator[Problem]:
 
 
 def empty_selector_values(document: Document) -> Iterator[Problem]:
-    """Read as absent, `pool:` with no value would widen a rule to every node."""
+    """Refuses a label with no value, such as `pool:`. Dropping it like other nulls would select every node."""
     for index, rule in enumerate(document.value.get("rules") or ()):
         for key, value in (rule.get("nodeSelector") or {}).items():
             if value is None:

@@ -24,7 +24,7 @@ class Positions(Protocol):
         """The line of a field, or of its nearest ancestor that is written down."""
 
     def is_verbatim(self, path: FieldPath) -> bool:
-        """Whether the text at `path` stands line for line in the file, below its key."""
+        """Whether the string at `path` is a `|` block, whose lines are those of the file below its key."""
 
 
 @dataclass(frozen=True, slots=True)

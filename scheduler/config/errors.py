@@ -1,10 +1,12 @@
-"""Owns how a mistake in users' input is described: where it is, what is wrong and the likely fix."""
+"""Describes a mistake in users' input: where it is, what is wrong and the likely fix."""
 
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 FieldPath = tuple[str | int, ...]
+FieldProblem = tuple[FieldPath, str, str | None]
+"""A field, the cause and the likely fix. `Document.problem` adds the file and the line."""
 
 _PROBLEMS_SHOWN = 20
 _VALUE_SHOWN = 80

@@ -1,4 +1,4 @@
-"""Owns the base of the configuration's models and the field types that they share."""
+"""The base class of the configuration's models, and the field types that they share."""
 
 import re
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Owns the shape of KubeSchedulerConfiguration v1 and the rules on single fields. Durations are in seconds."""
+"""The fields of KubeSchedulerConfiguration v1, and the rules on single fields. Durations are in seconds."""
 
 import base64
 from typing import Annotated, Any, Literal

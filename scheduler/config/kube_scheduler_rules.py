@@ -1,17 +1,17 @@
-"""Owns the rules of KubeSchedulerConfiguration that span fields, and its warnings. Plugins are `assembly`'s."""
+"""The errors and warnings of KubeSchedulerConfiguration that involve several fields. `assembly` checks the plugins."""
 
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
 
-from scheduler.config.errors import FieldPath, describe
+from scheduler.config.errors import FieldPath, FieldProblem, describe
 from scheduler.config.kube_scheduler import DEFAULT_SCHEDULER_NAME, PluginSet, SchedulerConfig
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 
-Finding = tuple[FieldPath, str, str | None]
+Finding = FieldProblem
 
-_STOCK_SCHEDULER = "default-scheduler"
-_STOCK_LEASE = "kube-scheduler"
+_KUBE_SCHEDULER = "default-scheduler"
+_KUBE_LEASE = "kube-scheduler"
 _RETRY_JITTER = 1.2
 
 
@@ -24,13 +24,13 @@ def with_lease_name(config: SchedulerConfig) -> SchedulerConfig:
         # The digest keeps schedulers apart whose names differ only in what a lease's name cannot hold.
         stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:200].strip("-") or DEFAULT_SCHEDULER_NAME
         name = f"{stem}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-    if name == _STOCK_LEASE:
+    if name == _KUBE_LEASE:
         name = f"{DEFAULT_SCHEDULER_NAME}-{name}"
     election = config.leader_election.model_copy(update={"resource_name": name})
     return config.model_copy(update={"leader_election": election})
 
 
-def errors(config: SchedulerConfig) -> Iterator[Finding]:
+def errors(config: SchedulerConfig) -> Iterator[FieldProblem]:
     if config.pod_max_backoff_seconds < config.pod_initial_backoff_seconds:
         cause = f"{config.pod_max_backoff_seconds} is less than podInitialBackoffSeconds"
         yield ("podMaxBackoffSeconds",), cause, f"make it at least {config.pod_initial_backoff_seconds}"
@@ -40,10 +40,10 @@ def errors(config: SchedulerConfig) -> Iterator[Finding]:
     yield from _extender_errors(config)
 
 
-def warnings(config: SchedulerConfig) -> Iterator[Finding]:
+def warnings(config: SchedulerConfig) -> Iterator[FieldProblem]:
     for index, profile in enumerate(config.profiles):
-        if profile.scheduler_name == _STOCK_SCHEDULER:
-            cause = f"beside the cluster's own scheduler, both will place every pod of {_STOCK_SCHEDULER}"
+        if profile.scheduler_name == _KUBE_SCHEDULER:
+            cause = f"beside the cluster's own scheduler, both will place every pod of {_KUBE_SCHEDULER}"
             yield ("profiles", index, "schedulerName"), cause, "rename the profile unless Berth replaces kube-scheduler"
         elif not re.fullmatch(r"[!-~]+", profile.scheduler_name):
             cause = f"{describe(profile.scheduler_name)} has spaces or unusual characters, which pods must repeat"
@@ -56,7 +56,7 @@ def warnings(config: SchedulerConfig) -> Iterator[Finding]:
             yield ("extenders", index), "the extender's certificate is not verified", "give tlsConfig a CA"
 
 
-def _election_errors(config: SchedulerConfig) -> Iterator[Finding]:
+def _election_errors(config: SchedulerConfig) -> Iterator[FieldProblem]:
     election, at = config.leader_election, ("leaderElection",)
     if election.lease_duration <= election.renew_deadline:
         cause = f"{election.lease_duration:g}s must be longer than renewDeadline ({election.renew_deadline:g}s)"
@@ -72,13 +72,13 @@ def _election_errors(config: SchedulerConfig) -> Iterator[Finding]:
         if name and not is_subdomain(name):
             yield (*at, key), f"{describe(name)} is not a valid name", SUBDOMAIN_RULE
     # Without a namespace the lease is in Berth's own, which may well be kube-system.
-    is_stock_lease = election.resource_name == _STOCK_LEASE and election.resource_namespace in (None, "kube-system")
-    if is_stock_lease and all(profile.scheduler_name != _STOCK_SCHEDULER for profile in config.profiles):
-        cause = f"kube-system/{_STOCK_LEASE} is the default scheduler's lease, and winning it would stop that scheduler"
+    is_kube_lease = election.resource_name == _KUBE_LEASE and election.resource_namespace in (None, "kube-system")
+    if is_kube_lease and all(profile.scheduler_name != _KUBE_SCHEDULER for profile in config.profiles):
+        cause = f"kube-system/{_KUBE_LEASE} is the default scheduler's lease, and winning it would stop that scheduler"
         yield (*at, "resourceName"), cause, "remove resourceName or choose another"
 
 
-def _profile_errors(config: SchedulerConfig) -> Iterator[Finding]:
+def _profile_errors(config: SchedulerConfig) -> Iterator[FieldProblem]:
     profiles = list(enumerate(config.profiles))
     yield from _repeats((("profiles", i, "schedulerName"), profile.scheduler_name) for i, profile in profiles)
     for i, profile in profiles:
@@ -89,7 +89,7 @@ def _profile_errors(config: SchedulerConfig) -> Iterator[Finding]:
             yield path, "Berth does not have this extension point of a newer Kubernetes", "remove it"
 
 
-def _extender_errors(config: SchedulerConfig) -> Iterator[Finding]:
+def _extender_errors(config: SchedulerConfig) -> Iterator[FieldProblem]:
     extenders = list(enumerate(config.extenders))
     for i, extender in extenders:
         if extender.prioritize_verb and extender.weight <= 0:
@@ -119,7 +119,7 @@ def _newer_points(config: SchedulerConfig) -> Iterator[tuple[FieldPath, PluginSe
                 yield ("profiles", index, "plugins", key), found
 
 
-def _repeats(names: Iterable[tuple[FieldPath, str]]) -> Iterator[Finding]:
+def _repeats(names: Iterable[tuple[FieldPath, str]]) -> Iterator[FieldProblem]:
     seen = set()
     for path, name in names:
         if name in seen:

@@ -1,4 +1,4 @@
-"""Owns finding Berth's documents in a configuration file, bare or in ConfigMaps, and turning them into a `Config`."""
+"""Finds Berth's documents in a configuration file, bare or in ConfigMaps, and turns them into a `Config`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ _SCHEDULER = "KubeSchedulerConfiguration"
 _TAINTS = "ConditionTaints"
 _API_VERSIONS = {_SCHEDULER: kube_scheduler.API_VERSION, _TAINTS: condition_taints.API_VERSION}
 _KIND_OF_GROUP = {version.partition("/")[0]: kind for kind, version in _API_VERSIONS.items()}
-_HOLDS_OURS = re.compile(
+_MENTIONS_CONFIG = re.compile(
     rf"""\b(kind|apiVersion)["']?\s*:\s*["']?({_SCHEDULER}|{_TAINTS}|kubescheduler\.config\.k8s\.io/|berth/)"""
 )
 _UPGRADE = "also drop healthzBindAddress, metricsBindAddress and plugins that v1 removed, such as SelectorSpread"
@@ -27,11 +27,13 @@ _UPGRADE = "also drop healthzBindAddress, metricsBindAddress and plugins that v1
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Config:
+    """A validated configuration file. Every command starts from one, and `assembly` builds the profiles from it."""
+
     scheduler: SchedulerConfig
     condition_taints: ConditionTaints | None
     warnings: tuple[Problem, ...]
     document: Document
-    """Where `scheduler` was read. `document.problem(("profiles", 0), cause, fix)` places a later error."""
+    """Where `scheduler` was read. `document.problem(("profiles", 0), cause, fix)` locates an error found later."""
 
 
 def load_config(path: Path | None) -> Config:
@@ -43,8 +45,8 @@ def load_config(path: Path | None) -> Config:
     taints = None
     try:
         scheduler = kube_scheduler_rules.with_lease_name(validate(SchedulerConfig, document.value, document=document))
-        problems += (document.problem(*finding) for finding in kube_scheduler_rules.errors(scheduler))
-        warnings += (document.problem(*finding) for finding in kube_scheduler_rules.warnings(scheduler))
+        problems += (document.problem(*each) for each in kube_scheduler_rules.errors(scheduler))
+        warnings += (document.problem(*each) for each in kube_scheduler_rules.warnings(scheduler))
     except InputError as error:
         problems += error.problems
     if taints_document := found.get(_TAINTS):
@@ -79,7 +81,7 @@ def _find(path: Path) -> dict[str, Document]:
 
 
 def _candidates(documents: Iterable[Document], problems: list[Problem]) -> Iterator[Document]:
-    """Every document but the manifests that are plainly about something else."""
+    """Yields the documents that may be configuration, and skips manifests of other kinds."""
     for document in (item for whole in documents for item in whole.objects()):
         value = document.value
         if not isinstance(value, dict):
@@ -87,20 +89,20 @@ def _candidates(documents: Iterable[Document], problems: list[Problem]) -> Itera
         elif value.get("kind") == "ConfigMap":
             data = value.get("data")
             for key, text in data.items() if isinstance(data, dict) else ():
-                if isinstance(text, str) and _HOLDS_OURS.search(text):
+                if isinstance(text, str) and _MENTIONS_CONFIG.search(text):
                     problems += (repeat for repeat in document.repeated_keys if "data" in repeat.place.path)
                     yield from _candidates(document.embedded(("data", key), text), problems)
-        elif _meant_kind(document) or not (value.get("kind") and value.get("apiVersion")):
+        elif _intended_kind(document) or not (value.get("kind") and value.get("apiVersion")):
             yield document
 
 
-def _meant_kind(document: Document) -> str | None:
+def _intended_kind(document: Document) -> str | None:
     group = str(document.value.get("apiVersion")).partition("/")[0]
     return closest(str(document.value.get("kind")), _API_VERSIONS, cutoff=0.9) or _KIND_OF_GROUP.get(group)
 
 
 def _wrong_header(document: Document) -> Problem | None:
-    kind = _meant_kind(document) or (_TAINTS if "rules" in document.value else _SCHEDULER)
+    kind = _intended_kind(document) or (_TAINTS if "rules" in document.value else _SCHEDULER)
     for key, wanted in ("kind", kind), ("apiVersion", _API_VERSIONS[kind]):
         given = document.value.get(key)
         if given is None:

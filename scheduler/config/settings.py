@@ -1,4 +1,4 @@
-"""Owns the flags of `berth run`, each of which is also a `BERTH_*` variable.
+"""The flags of `berth run`. Each is also a `BERTH_*` variable.
 
 A Service named `berth` injects BERTH_PORT and BERTH_SERVICE_HOST into pods, so no setting may have those names.
 """

@@ -1,4 +1,4 @@
-"""Owns checking a part of a document against a pydantic model, and wording what pydantic finds."""
+"""Checks a part of a document against a pydantic model, and rewords pydantic's errors for users."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,24 +11,16 @@ from scheduler.config.errors import FieldPath, InputError, closest, describe, su
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_EXPECTED = {
-    "int": "a whole number",
-    "float": "a number",
-    "bool": "true or false",
-    "string": "text",
-    "list": "a list",
-    "tuple": "a list",
-    "set": "a list",
-    "frozen": "a list",
-    "dict": "a mapping",
-    "model": "a mapping",
-}
+_LISTS = ("list", "tuple", "set", "frozen")
+_MAPPINGS = ("dict", "model")
+_SCALARS = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
+_EXPECTED = _SCALARS | dict.fromkeys(_LISTS, "a list") | dict.fromkeys(_MAPPINGS, "a mapping")
 
 
 def validate(model: type[Model], value: Any, *, document: Document, at: FieldPath = ()) -> Model:
-    """`value`, which stands at `at` in `document`, as a model. As in Go, a null field is an absent one."""
+    """Validates `value`, which is at the path `at` in `document`. As in Go, a null field counts as absent."""
     try:
-        return model.model_validate(without_nulls(value))
+        return model.model_validate(_without_nulls(value))
     except ValidationError as failure:
         errors = failure.errors()
     problems = []
@@ -40,11 +32,11 @@ def validate(model: type[Model], value: Any, *, document: Document, at: FieldPat
     raise InputError(*sorted(problems, key=lambda problem: problem.place.line or 0))
 
 
-def without_nulls(value: Any) -> Any:
+def _without_nulls(value: Any) -> Any:
     """A copy of the value without its null fields."""
     if type(value) is dict:
-        return {key: without_nulls(member) for key, member in value.items() if member is not None}
-    return [without_nulls(item) for item in value] if type(value) is list else value
+        return {key: _without_nulls(member) for key, member in value.items() if member is not None}
+    return [_without_nulls(item) for item in value] if type(value) is list else value
 
 
 def explain(error: Mapping[str, Any], model: type[BaseModel]) -> tuple[str, str | None]:
@@ -59,11 +51,11 @@ def explain(error: Mapping[str, Any], model: type[BaseModel]) -> tuple[str, str 
         return f"{describe(given)} is not allowed", suggest(str(given), choices)
     if kind in ("value_error", "assertion_error"):
         return str(error["ctx"]["error"]), None
-    expected = _EXPECTED.get(kind.partition("_")[0])
+    expected = _EXPECTED.get(type_name := kind.partition("_")[0])
     if expected and kind.endswith(("_type", "_parsing", "_from_float")):
         # What was given may be a credential, unless it is plainly a number or a truth value.
         shown = "text" if isinstance(given, str) and not _looks_typed(given) else describe(given)
-        return f"expected {expected}, found {shown}", _fix_type(expected, given)
+        return f"expected {expected}, found {shown}", _fix_type(type_name, given)
     message = error["msg"].replace("Input should", "must").replace(" after validation", "")
     return message[0].lower() + message[1:] + (f", not {given}" if type(given) in (int, float) else ""), None
 
@@ -72,12 +64,12 @@ def _looks_typed(text: str) -> bool:
     return re.fullmatch(r"-?[0-9.]{1,20}|true|false", text, re.IGNORECASE) is not None
 
 
-def _fix_type(expected: str, given: object) -> str | None:
-    if expected == "text":
+def _fix_type(type_name: str, given: object) -> str | None:
+    if type_name == "string":
         return "put it in quotes" if isinstance(given, int | float) else None
-    if expected == "a list":
+    if type_name in _LISTS:
         return 'start each item with "- "'
-    if expected == "a mapping":
+    if type_name in _MAPPINGS:
         return 'write "key: value" pairs'
     return "remove the quotes" if isinstance(given, str) and _looks_typed(given) else None
 
@@ -87,12 +79,12 @@ def _fix_unknown_field(model: type[BaseModel], path: FieldPath) -> str | None:
     parent = tuple(step for step in path[:-1] if isinstance(step, str))
     known = list(_field_paths(model, ()))
     siblings = [field[-1] for field in known if field[:-1] == parent]
-    homes = [field[:-1] for field in known if field[-1] == name]
-    if match := closest(name, siblings, cutoff=0.85 if homes else 0.7):
+    parents = [field[:-1] for field in known if field[-1] == name]
+    if match := closest(name, siblings, cutoff=0.85 if parents else 0.7):
         return f'did you mean "{match}"?'
-    if homes:
-        home = max(homes, key=lambda home: (sum(a == b for a, b in zip(home, parent, strict=False)), -len(home)))
-        return f"it belongs {'under ' + '.'.join(home) if home else 'at the top level'}: check the indentation"
+    if parents:
+        other = max(parents, key=lambda other: (sum(a == b for a, b in zip(other, parent, strict=False)), -len(other)))
+        return f"it belongs {'under ' + '.'.join(other) if other else 'at the top level'}: check the indentation"
     return f"the fields here are {', '.join(siblings)}" if siblings else "remove it"
 
 

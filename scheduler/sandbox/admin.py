@@ -10,7 +10,7 @@ import msgspec
 from scheduler.kube.client import JSON_PATCH, MERGE_PATCH, ApiError, Client
 from scheduler.model.resource import Resource
 from scheduler.sandbox.errors import SandboxError
-from scheduler.sandbox.manifests import Manifest, reference
+from scheduler.sandbox.manifests import Manifest
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -20,7 +20,6 @@ Patch = Mapping[str, Any] | list[Any]
 _WORKERS = 32
 _TIMEOUT_SECONDS = 60.0
 _CATCH_UP_SECONDS = 10.0
-_SERVICE_ACCOUNTS = Resource("ServiceAccount", "v1", "serviceaccounts")
 
 
 async def concurrently(action: Callable[[_Item], Awaitable[_Result]], items: Iterable[_Item]) -> list[_Result]:
@@ -42,7 +41,7 @@ async def concurrently(action: Callable[[_Item], Awaitable[_Result]], items: Ite
 
 
 class Admin:
-    """Wherever an existing object is meant, any manifest with its kind and name will do (see `reference`)."""
+    """A client for setting up a cluster. To name an existing object, pass any manifest with its kind and name."""
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -56,8 +55,9 @@ class Admin:
                 created = await self._send("POST", manifest, body=manifest, named=False)
                 break
             except ApiError as error:
-                # Admission looks classes up in a cache, which lags behind their creation.
-                if "no PriorityClass with name" not in error.message or time.monotonic() > deadline:
+                # Admission looks PriorityClasses up in a cache, which lags behind their creation.
+                names_a_class = manifest["kind"] == "Pod" and manifest["spec"].get("priorityClassName")
+                if error.status != 403 or not names_a_class or time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(0.02)
         if manifest.get("status") and manifest["kind"] != "Node":  # Only nodes keep the status they are created with.
@@ -127,12 +127,6 @@ class Admin:
         """Place a pod as another scheduler would."""
         binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": node}}
         await self._send("POST", pod, subresource="binding", body=binding)
-
-    async def token(self, service_account: str, *, namespace: str = "default") -> str:
-        """A token, good for a day, of an existing ServiceAccount."""
-        account = reference(_SERVICE_ACCOUNTS, service_account, namespace=namespace)
-        issued = await self._send("POST", account, subresource="token", body={"spec": {"expirationSeconds": 86400}})
-        return str(issued["status"]["token"])
 
     async def _send(self, method: str, target: Manifest, *, named: bool = True, **options: Any) -> Manifest:
         resource, namespaced = await self._discover(target["apiVersion"], target["kind"])

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from scheduler.sandbox.errors import SandboxError
 
-KUBERNETES_VERSIONS = ("1.31.4", "1.32.3", "1.33.4", "1.34.3")
-DEFAULT_VERSION = KUBERNETES_VERSIONS[-1]
+DEFAULT_VERSION = "1.34.3"
 
 _CHANNEL = "conda-forge"
 

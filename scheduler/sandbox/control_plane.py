@@ -17,7 +17,7 @@ from scheduler.kube.client import Client, KubeError, load_credentials
 from scheduler.sandbox import binaries
 from scheduler.sandbox.admin import Admin
 from scheduler.sandbox.certificates import Authority
-from scheduler.sandbox.process import PortTaken, Process, free_port
+from scheduler.sandbox.process import ExitedEarly, Process, free_port
 
 _ETCD_QUOTA_BYTES = 8 * 2**30
 _PORT_ATTEMPTS = 5
@@ -217,9 +217,10 @@ class ControlPlane:
 
 
 async def _on_a_free_port(start: Callable[[], Awaitable[None]]) -> None:
+    """Tries again if the server exits, since another process may take a port between its choice and its use."""
     for _ in range(_PORT_ATTEMPTS - 1):
         try:
             return await start()
-        except PortTaken:
+        except ExitedEarly:
             continue
     return await start()

@@ -14,54 +14,39 @@ _WORKERS = 8
 _RETRY_SECONDS = 0.2
 _CONDITIONS = ("Initialized", "ContainersReady", "Ready")
 
-_Key = tuple[str, str]
-
-
-class _Metadata(msgspec.Struct, rename="camel"):
-    uid: str
-    namespace: str
-    name: str
-    resource_version: str
-    deletion_timestamp: str | None = None
-
 
 class _Status(msgspec.Struct, frozen=True, rename="camel"):
     phase: str = "Pending"
     start_time: str | None = None
 
 
-class _Json(msgspec.Struct):
-    metadata: _Metadata
+class _Pod(msgspec.Struct, rename="camel"):
+    uid: str
+    namespace: str
+    name: str
+    resource_version: str
+    deletion_timestamp: str | None = None
     status: _Status = _Status()
 
 
-class _Pod(_Metadata, kw_only=True):
-    status: _Status
+class _Json(msgspec.Struct):
+    metadata: _Pod
+    status: _Status = _Status()
 
 
 def _decode(raw: bytes | msgspec.Raw) -> _Pod:
     pod = msgspec.json.decode(raw, type=_Json)
-    return _Pod(**msgspec.structs.asdict(pod.metadata), status=pod.status)
+    return msgspec.structs.replace(pod.metadata, status=pod.status)
 
 
 class Kubelet:
-    """Acts while `run` runs. A terminating pod takes `termination_seconds` to go."""
+    """Watches bound pods for as long as `run` runs. It deletes a terminating pod after `termination_seconds`."""
 
     def __init__(self, client: Client, *, termination_seconds: float = 0.0) -> None:
         self._client = client
         self._termination_seconds = termination_seconds
-        self._pods: dict[_Key, _Pod] = {}
-        self._held: set[_Key] = set()
+        self._pods: dict[tuple[str, str], _Pod] = {}
         self._due: asyncio.Queue[_Pod] = asyncio.Queue()
-
-    def hold(self, name: str, *, namespace: str = "default") -> None:
-        """Leave a pod hanging from now on: it neither starts nor finishes terminating."""
-        self._held.add((namespace, name))
-
-    def release(self, name: str, *, namespace: str = "default") -> None:
-        self._held.discard((namespace, name))
-        if pod := self._pods.get((namespace, name)):
-            self._due.put_nowait(pod)
 
     async def run(self) -> None:
         informer = Informer(
@@ -94,8 +79,7 @@ class Kubelet:
     async def _work(self) -> None:
         while True:
             pod = await self._due.get()
-            key = pod.namespace, pod.name
-            if key in self._held or self._pods.get(key) is not pod:  # A newer version has its own turn.
+            if self._pods.get((pod.namespace, pod.name)) is not pod:  # A newer version is queued separately.
                 continue
             try:
                 if pod.deletion_timestamp:

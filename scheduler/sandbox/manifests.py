@@ -93,7 +93,7 @@ def pod(
     status: Mapping[str, Any] | None = None,
     **spec: Any,
 ) -> Manifest:
-    """A pod with one container. With `node` it is born bound."""
+    """A pod with one container. With `node` it is already bound when it is created."""
     volumes = [{"name": f"claim-{i}", "persistentVolumeClaim": {"claimName": claim}} for i, claim in enumerate(claims)]
     usual = _present(
         schedulerName=scheduler,

@@ -1,4 +1,4 @@
-"""A child process that logs to a file, belongs to no event loop and never outlives its parent."""
+"""A child process that logs to a file, is tied to no event loop and never outlives its parent."""
 
 import asyncio
 import random
@@ -15,8 +15,8 @@ from scheduler.sandbox.errors import SandboxError
 _PORTS = range(12000, 32000)
 
 
-class PortTaken(SandboxError):
-    """Something else bound the port between choosing it and listening on it."""
+class ExitedEarly(SandboxError):
+    """A process exited before it was ready."""
 
 
 def free_port() -> int:
@@ -54,7 +54,7 @@ class Process:
     def running(self) -> bool:
         if self._child.poll() is None:
             return True
-        self._dismiss_guard()
+        self._stop_guard()
         return False
 
     @property
@@ -73,7 +73,7 @@ class Process:
             if not self.running or time.monotonic() > deadline:
                 outcome = f"was not ready after {timeout:.0f} s" if self.running else "exited"
                 last_lines = "\n".join(self.output().splitlines()[-10:])
-                kind = PortTaken if "address already in use" in last_lines else SandboxError
+                kind = SandboxError if self.running else ExitedEarly
                 raise kind(f"{self.name} {outcome}. Its log ends:\n{last_lines}")
             await asyncio.sleep(0.05)
 
@@ -88,8 +88,8 @@ class Process:
         finally:
             self._child.kill()
             self._child.wait()
-            self._dismiss_guard()
+            self._stop_guard()
 
-    def _dismiss_guard(self) -> None:
+    def _stop_guard(self) -> None:
         if self._guard.returncode is None:
             self._guard.communicate(b"\n")

@@ -173,14 +173,14 @@ def test_an_oversized_object_is_refused_before_the_rest_is_read(write, large, mo
 
 
 def test_memory_follows_the_objects_that_are_kept(write):
-    text = write([{"apiVersion": "v1", "kind": "Secret", "data": [[]] * 500}] * 100)
+    text = write([{"apiVersion": "v1", "kind": "Secret", "data": [[]] * 400}] * 30)
     peaks = []
     for kinds in ({"Secret"}, {"Pod"}):
         tracemalloc.start()
         documents = list(parse_documents(text, file="f", kinds=kinds))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-        assert [item.value["kind"] for document in documents for item in document.objects()] == ["Secret"] * 100
+        assert [item.value["kind"] for document in documents for item in document.objects()] == ["Secret"] * 30
     assert peaks[1] < peaks[0] / 3
 
 

@@ -26,15 +26,8 @@ async def test_only_bound_pods_start(admin, kubelet):
     assert await phase(admin, waiting) == "Pending"
 
 
-async def test_a_held_pod_keeps_terminating_until_it_is_released(admin, kubelet):
-    stuck, other = await admin.create_all([m.pod("stuck", node="n"), m.pod("other", node="n")])
-    await reaches(admin, stuck, "Running")
-    kubelet.hold("stuck")
-
-    await admin.delete(stuck, grace_period=None)
-    await admin.delete(other, grace_period=None)
-    await reaches(admin, other, "gone")
-    assert (await admin.get(stuck))["metadata"]["deletionTimestamp"]
-
-    kubelet.release("stuck")
-    await reaches(admin, stuck, "gone")
+async def test_a_terminating_pod_goes_away(admin, kubelet):
+    pod = await admin.create(m.pod("leaving", node="n"))
+    await reaches(admin, pod, "Running")
+    await admin.delete(pod, grace_period=None)
+    await reaches(admin, pod, "gone")

@@ -22,6 +22,13 @@ class WipingAdmin(Admin):
             self._created.append(created)
         return created
 
+    async def token(self, service_account, *, namespace="default"):
+        """A token, good for a day, of an existing ServiceAccount."""
+        metadata = {"name": service_account, "namespace": namespace}
+        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
+        issued = await self._send("POST", account, subresource="token", body={"spec": {"expirationSeconds": 86400}})
+        return issued["status"]["token"]
+
     async def wipe(self):
         # Newest first, so admission policies go before they can refuse the sweep. Namespaces go after their content.
         namespaces = [created for created in self._created if created["kind"] == "Namespace"]

@@ -1,4 +1,4 @@
-"""From users' manifests to the objects that a cluster would hold, all as plain dicts.
+"""Turns users' manifests into the objects that a cluster would hold, all as plain dicts.
 
 `read_manifests` reads and checks them; `expand` does what the API server and the controllers would do with them.
 """

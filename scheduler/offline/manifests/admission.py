@@ -1,4 +1,4 @@
-"""Owns what the API server adds to a new pod: its defaults, then those of the admission plugins that are on."""
+"""Fills in a new pod as the API server does: first its defaults, then those of the default admission plugins."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,11 +13,11 @@ _SYSTEM_CLASSES: dict[str, Json] = {
     "system-node-critical": {"value": 2_000_001_000},
     "system-cluster-critical": {"value": 2_000_000_000},
 }
-_TOLERATED_FOR_A_WHILE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_DEFAULT_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Admission:
-    """Knows the classes and limit ranges among `manifests`."""
+    """Admits new pods, using the PriorityClasses, RuntimeClasses and LimitRanges among `manifests`."""
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._priority_classes = dict(_SYSTEM_CLASSES)
@@ -112,7 +112,7 @@ def _default_container(container: Json, *, host_network: bool) -> None:
 
 
 def _default_pod_requests(spec: Json) -> None:
-    """With limits for the whole pod, it requests what its containers do, or else those limits."""
+    """A pod with pod-level limits requests the sum of its containers' requests, or else those limits."""
     resources = spec.get("resources", {})
     if not (limits := resources.get("limits")):
         return
@@ -132,7 +132,7 @@ def _default_pod_requests(spec: Json) -> None:
 
 def _add_default_tolerations(spec: Json) -> None:
     tolerations = spec.setdefault("tolerations", [])
-    for key in _TOLERATED_FOR_A_WHILE:
+    for key in _DEFAULT_TOLERATIONS:
         if not any(t.get("key", "") in ("", key) and t.get("effect", "") in ("", "NoExecute") for t in tolerations):
             tolerations.append({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300})
 

@@ -1,4 +1,4 @@
-"""Owns the status of a disruption budget that no controller has seen."""
+"""Computes the status of a new PodDisruptionBudget, as the disruption controller would."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from scheduler.offline.manifests.manifest import Manifest
 
 
 def fill_status(budget: Manifest, pods: Iterable[Manifest]) -> None:
-    """`pods` are those of its namespace. One that is on a node counts as healthy."""
+    """`pods` are those of the budget's namespace. A pod that is on a node counts as healthy."""
     selector = msgspec.convert(budget.body, DisruptionBudget).selector
     covered = [pod for pod in pods if selector.matches(pod.labels)]
     healthy = sum(1 for pod in covered if pod.spec.get("nodeName") and "deletionTimestamp" not in pod.metadata)

@@ -1,4 +1,4 @@
-"""Owns the API server's refusals that matter here: mistakes that would otherwise change where a pod goes."""
+"""Repeats those of the API server's validations that catch mistakes which would change where a pod goes."""
 
 from collections.abc import Iterator
 from typing import Any

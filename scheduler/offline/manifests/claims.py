@@ -1,4 +1,4 @@
-"""Owns what happens to new claims before any pod is scheduled: their class, and the binding that waits for no pod."""
+"""Gives new claims their default StorageClass, and binds those that do not wait for a pod."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,8 +40,8 @@ def apply_default_class(claims: Iterable[Manifest], classes: Iterable[Manifest])
                 claim.body.setdefault("spec", {}).setdefault("storageClassName", newest.name)
 
 
-class Binder:
-    """Stands in for the volume controller and the provisioners, on claims that no cluster has seen."""
+class ClaimBinder:
+    """Does the work of the volume controller and the provisioners for claims that come from files."""
 
     def __init__(self, volumes: Iterable[Manifest], classes: Iterable[Manifest]) -> None:
         self._classes = {each.name: msgspec.convert(each.body, StorageClass) for each in classes}
@@ -51,11 +51,11 @@ class Binder:
             if volume.status.phase in ("Available", "Bound"):
                 self._free[volume.class_name].append((volume, manifest))
         self.provisioned: list[Manifest] = []
-        self._unchecked: dict[str, Problem] = {}
+        self._warnings: dict[str, Problem] = {}
 
     @property
     def warnings(self) -> Sequence[Problem]:
-        return list(self._unchecked.values())
+        return list(self._warnings.values())
 
     def bind(self, manifest: Manifest) -> None:
         claim = msgspec.convert(manifest.body, Claim)
@@ -68,7 +68,7 @@ class Binder:
         if fitting := [each for each in free if _fits(claim, each[0], immediate=immediate)]:
             chosen = min(fitting, key=lambda each: (not each[0].spec.claim_ref, each[0].size, each[0].name))
             free.remove(chosen)
-            _join(manifest, chosen[1])
+            _mark_bound(manifest, chosen[1])
         elif immediate and provisions and not claim.spec.volume_name:
             self._provision(manifest, claim)
 
@@ -82,11 +82,11 @@ class Binder:
         }
         volume = manifest.derive("PersistentVolume", f"pvc-{claim.uid}", {"spec": spec}, at=())
         del volume.metadata["namespace"]
-        _join(manifest, volume)
+        _mark_bound(manifest, volume)
         self.provisioned.append(volume)
-        if claim.class_name not in self._unchecked:
+        if claim.class_name not in self._warnings:
             cause = f"StorageClass {claim.class_name} provisions at once; its volumes are assumed to reach every node"
-            self._unchecked[claim.class_name] = manifest.problem((), cause)
+            self._warnings[claim.class_name] = manifest.problem((), cause)
 
 
 def _fits(claim: Claim, volume: Volume, *, immediate: bool) -> bool:
@@ -103,7 +103,7 @@ def _fits(claim: Claim, volume: Volume, *, immediate: bool) -> bool:
     )
 
 
-def _join(claim: Manifest, volume: Manifest) -> None:
+def _mark_bound(claim: Manifest, volume: Manifest) -> None:
     claim.body.setdefault("spec", {})["volumeName"] = volume.name
     claim.metadata.setdefault("annotations", {})["pv.kubernetes.io/bind-completed"] = "yes"
     reference = {key: claim.metadata[key] for key in ("namespace", "name", "uid")}

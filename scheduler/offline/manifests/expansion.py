@@ -1,4 +1,4 @@
-"""Owns the order in which manifests become a cluster: apply them, run the controllers, settle claims and budgets."""
+"""Turns manifests into a cluster: applies them, runs the workload controllers, binds claims and computes budgets."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -35,10 +35,12 @@ def expand(manifests: Iterable[Manifest]) -> Expansion:
 
     The manifests themselves are left as they are.
     """
-    return _Cluster(manifests).settle()
+    return _Cluster(manifests).expand()
 
 
 class _Cluster:
+    """An in-memory stand-in for the API server and the controllers. It collects errors, to report many at once."""
+
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._objects: dict[Key, Manifest] = {}
         self._errors: list[Problem] = []
@@ -51,16 +53,16 @@ class _Cluster:
         for manifest in self._all("Pod", "ReplicaSet"):
             self._children[manifest.controller].append(manifest)
 
-    def settle(self) -> Expansion:
+    def expand(self) -> Expansion:
         for manifest in list(self._objects.values()):
-            with self._collecting():
+            with self._collecting_errors():
                 self._store(manifest)
         raise_if_any(self._errors)
         self._run_controllers()
         raise_if_any(self._errors)
-        self._settle_claims()
-        self._settle_budgets()
-        self._settle_namespaces()
+        self._bind_claims()
+        self._compute_budgets()
+        self._add_namespaces()
         raise_if_any(self._errors)
         read = [each for each in self._objects.values() if each.custom or each.kind in _SCHEDULED_KINDS]
         return Expansion(read, self._warnings + self._admission.warnings)
@@ -69,7 +71,7 @@ class _Cluster:
         return [manifest for key, manifest in self._objects.items() if key[0] in kinds]
 
     @contextmanager
-    def _collecting(self) -> Iterator[None]:
+    def _collecting_errors(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
@@ -113,7 +115,7 @@ class _Cluster:
             is_managed = workload.kind == "ReplicaSet" and owner in self._objects
             if is_managed or workload.key not in self._objects or "deletionTimestamp" in workload.metadata:
                 continue
-            with self._collecting():
+            with self._collecting_errors():
                 for created in workloads.CONTROLLERS[workload.kind](workload, self._existing(workload, nodes)):
                     self._created += 1
                     if self._created > MAX_NEW_OBJECTS:
@@ -177,30 +179,30 @@ class _Cluster:
         for key in (*gone, *owned_claims):
             self._objects.pop(key, None)
 
-    def _settle_claims(self) -> None:
+    def _bind_claims(self) -> None:
         for pod in self._all("Pod"):
-            with self._collecting():
+            with self._collecting_errors():
                 for claim in claims.ephemeral_claims(pod):
                     if claim.key not in self._objects:
                         self._store(claim)
         classes, all_claims = self._all("StorageClass"), self._all("PersistentVolumeClaim")
         claims.apply_default_class(all_claims, classes)
-        binder = claims.Binder(self._all("PersistentVolume"), classes)
+        binder = claims.ClaimBinder(self._all("PersistentVolume"), classes)
         for claim in sorted(all_claims, key=lambda claim: not claim.spec.get("volumeName")):
             binder.bind(claim)
         self._objects |= {volume.key: volume for volume in binder.provisioned}
         self._warnings += binder.warnings
 
-    def _settle_budgets(self) -> None:
+    def _compute_budgets(self) -> None:
         pods = defaultdict(list)
         for pod in self._all("Pod"):
             pods[pod.namespace].append(pod)
         for budget in self._all("PodDisruptionBudget"):
             if not budget.status:
-                with self._collecting():
+                with self._collecting_errors():
                     budgets.fill_status(budget, pods[budget.namespace])
 
-    def _settle_namespaces(self) -> None:
+    def _add_namespaces(self) -> None:
         """Namespace selectors need every namespace, with the label that the API server gives it."""
         for manifest in list(self._objects.values()):
             key = ("Namespace", "", manifest.namespace)

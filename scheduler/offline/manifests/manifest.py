@@ -1,4 +1,4 @@
-"""Owns `Manifest`: an object as a plain dict, with the way back to the lines that it came from."""
+"""A Kubernetes object as a plain dict, together with the place in a file that it came from."""
 
 import uuid
 from collections.abc import Iterable
@@ -18,6 +18,12 @@ Key = tuple[str, str, str]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Manifest:
+    """One object on its way from a file into a simulated cluster.
+
+    Admission and the controllers edit `body` in place. An error in it is reported at the line of `source` that
+    caused it, which for a workload's pod is a line of the template.
+    """
+
     body: Json
     source: Document
     """For an object that a controller would create, the document that asks for it."""
@@ -111,7 +117,7 @@ class Manifest:
 
 
 def uid_of(key: Key) -> str:
-    """The same on every run, so that the same input gives the same answer."""
+    """Returns a UID that is the same on every run, so that the same input gives the same answer."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, "/".join(key)))
 
 

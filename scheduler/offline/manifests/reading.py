@@ -1,4 +1,4 @@
-"""Owns finding the objects in files, directories and standard input, and passing on those that affect scheduling."""
+"""Finds the objects in files, directories and standard input, and keeps those that affect scheduling."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from scheduler.config.limits import MIB
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 from scheduler.model.resource import Resource
 from scheduler.offline.manifests.manifest import Json, Manifest, uid_of
-from scheduler.offline.manifests.schema import Conformer
+from scheduler.offline.manifests.schema import SchemaCheck
 from scheduler.plugins import BUILT_IN_KINDS
 
 MAX_BYTES = 512 * MIB
@@ -37,6 +37,8 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 @dataclass(slots=True)
 class Reading:
+    """The checked manifests of some files, with what was skipped and the warnings."""
+
     manifests: list[Manifest] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     """How many objects of each other kind there were."""
@@ -52,14 +54,14 @@ def read_manifests(
         if source != "-" and os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
             reader.add_directory(Path(source))
         else:
-            reader.add_file(Path(source), among_others=False)
+            reader.add_file(Path(source), in_directory=False)
     return reader.finish()
 
 
 def adopt(
     objects: Iterable[Json], *, origin: str, namespace: str = "default", watched: Iterable[Resource] = ()
 ) -> Reading:
-    """The same for objects that are in no file, such as a live cluster's. `origin` stands for the file in messages."""
+    """Reads objects that are in no file, such as a live cluster's. Messages name `origin` in place of a file."""
     reader = _Reader(namespace, watched)
     reader.add_all(Document(body, origin) for body in objects)
     return reader.finish()
@@ -82,16 +84,16 @@ class _Reader:
         if not files:
             self._errors.append(Problem(Place(str(directory)), f"holds no {', '.join(_SUFFIXES)} file"))
         for path in files:
-            self.add_file(path, among_others=True)
+            self.add_file(path, in_directory=True)
 
-    def add_file(self, path: Path, *, among_others: bool) -> None:
+    def add_file(self, path: Path, *, in_directory: bool) -> None:
         try:
             documents = read_file(path, max_bytes=MAX_BYTES, kinds=API_VERSIONS)
-            self.add_all(documents if among_others else _not_empty(documents, path), among_others=among_others)
+            self.add_all(documents if in_directory else _not_empty(documents, path), in_directory=in_directory)
         except InputError as error:
             self._errors += error.problems
 
-    def add_all(self, documents: Iterable[Document], *, among_others: bool = False) -> None:
+    def add_all(self, documents: Iterable[Document], *, in_directory: bool = False) -> None:
         for whole in documents:
             # kubectl takes the last one too, and charts often repeat a label.
             self._reading.warnings += (
@@ -101,7 +103,7 @@ class _Reader:
                 if len(self._errors) >= MAX_ERRORS:
                     return
                 value = document.value
-                if among_others and not (isinstance(value, dict) and value.keys() & {"kind", "metadata", "spec"}):
+                if in_directory and not (isinstance(value, dict) and value.keys() & {"kind", "metadata", "spec"}):
                     self._reading.warnings.append(document.problem((), "is not a Kubernetes object and is skipped"))
                 elif wrong := _wrong_header(document):
                     self._errors.append(wrong)
@@ -125,11 +127,11 @@ class _Reader:
     def _add(self, document: Document, custom: Resource | None = None) -> None:
         kind, given = document.value["kind"], document.value.get("metadata")
         stored = isinstance(given, dict) and bool(given.get("uid") and given.get("resourceVersion"))
-        conformer = Conformer(document, stored=stored)
-        body = conformer.conform_metadata() if custom else conformer.conform(kind)
-        self._reading.warnings += conformer.warnings
-        if conformer.errors:
-            self._errors += conformer.errors
+        check = SchemaCheck(document, stored=stored)
+        body = check.checked_metadata() if custom else check.checked_copy(kind)
+        self._reading.warnings += check.warnings
+        if check.errors:
+            self._errors += check.errors
             return
         metadata = body.setdefault("metadata", {})
         if not metadata.get("name"):
@@ -162,7 +164,7 @@ def _group(api_version: str) -> str:
 
 
 def _wrong_header(document: Document) -> Problem | None:
-    """Skipping a workload over a slip in its header would make everything seem to fit."""
+    """Finds a mistake in apiVersion or kind. If such a workload were skipped, everything would seem to fit."""
     value = document.value
     if not isinstance(value, dict):
         return document.problem((), "expected a Kubernetes object, with apiVersion and kind")

@@ -1,4 +1,4 @@
-"""Owns checking a manifest's fields and types against the API's schema, as the Kubernetes client describes it."""
+"""Checks a manifest's fields and types against the API's schema, as the Kubernetes client describes it."""
 
 from functools import cache
 from typing import Any
@@ -44,7 +44,7 @@ _SCALARS = {
 _MISSPELT = 0.85
 
 
-class Conformer:
+class SchemaCheck:
     """Copies one document without its nulls and with quantities as strings, and notes what is wrong with it."""
 
     def __init__(self, document: Document, *, stored: bool) -> None:
@@ -53,11 +53,11 @@ class Conformer:
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
 
-    def conform(self, kind: str) -> Json:
+    def checked_copy(self, kind: str) -> Json:
         body: Json = self._value(self._document.value, f"V1{kind}", ())
         return body
 
-    def conform_metadata(self) -> Json:
+    def checked_metadata(self) -> Json:
         """For a kind whose other fields are not known here."""
         body: Json = self._document.value
         return body | {"metadata": self._value(body.get("metadata") or {}, "V1ObjectMeta", ("metadata",))}
@@ -66,7 +66,7 @@ class Conformer:
         if wanted in _SCALARS:
             python_type, words = _SCALARS[wanted]
             if type(value) is not python_type:
-                self._mismatch(value, words, path)
+                self._mismatch(value, words, path, python_type)
             elif type(value) is int and abs(value) >= 2**63:
                 self.errors.append(self._document.problem(path, "this number is too large"))
         elif wanted == "quantity":
@@ -121,9 +121,9 @@ class Conformer:
             self.errors.append(self._document.problem(path, cause, "write it like 500m, 2, 1.5Gi or 100M"))
         return text
 
-    def _mismatch(self, value: Any, wanted: str, path: FieldPath) -> None:
+    def _mismatch(self, value: Any, wanted: str, path: FieldPath, python_type: type | None = None) -> None:
         fix = None
-        if wanted == "text" and isinstance(value, int | float):
+        if python_type is str and isinstance(value, int | float):
             fix = "put it in quotes"
         elif isinstance(value, str) and (value.isdigit() or value.lower() in ("true", "false")):
             fix = "remove the quotes"

@@ -1,4 +1,4 @@
-"""Owns what each workload controller would create: the pods that it lacks, and their ReplicaSet or claims."""
+"""Creates what each workload controller would: the missing pods, and their ReplicaSet or claims."""
 
 import hashlib
 import itertools
@@ -32,7 +32,7 @@ class Existing:
     """What a controller finds in the cluster."""
 
     pods: list[Manifest]
-    """Its own that have not finished."""
+    """The workload's pods that have not finished."""
     replica_sets: list[Manifest]
     nodes: list[Node]
     is_taken: Callable[[Key], bool]
@@ -217,4 +217,4 @@ CONTROLLERS: dict[str, Callable[[Manifest, Existing], Iterator[Manifest]]] = {
     "DaemonSet": _daemon_set,
     "Job": _job,
 }
-"""Each yields lazily, and counts on what it has yielded being taken before it goes on."""
+"""The caller must store each object that a controller yields before it asks for the next, to keep names unique."""

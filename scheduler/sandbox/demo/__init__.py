@@ -3,7 +3,7 @@
 import asyncio
 
 from scheduler.sandbox.control_plane import ControlPlane
-from scheduler.sandbox.demo.scenes import SCENES, set_the_stage
+from scheduler.sandbox.demo.scenes import SCENES, create_cluster
 from scheduler.sandbox.demo.stage import Narrator, Stage
 from scheduler.sandbox.kubelet import Kubelet
 
@@ -11,13 +11,13 @@ __all__ = ["Narrator", "run_demo"]
 
 
 async def run_demo(narrator: Narrator, *, version: str, keep: bool) -> None:
-    """Raises SandboxError if anything goes otherwise than it says. With `keep` it runs until it is cancelled."""
+    """Raises SandboxError if a scene has an unexpected outcome. With `keep` it runs until it is cancelled."""
     narrator.say(f"Starting etcd and kube-apiserver {version} on loopback.")
     async with ControlPlane(version=version) as plane, plane.admin() as admin:
         stage = Stage(plane, admin, narrator)
         kubelet = asyncio.create_task(Kubelet(admin.client).run())
         try:
-            await set_the_stage(stage)
+            await create_cluster(stage)
             for title, scene in SCENES:
                 await stage.clear()
                 narrator.heading(title)

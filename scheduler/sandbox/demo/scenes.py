@@ -57,7 +57,7 @@ async def _start_berth(stage: Stage) -> None:
     await daemon.ready()
 
 
-async def set_the_stage(stage: Stage) -> None:
+async def create_cluster(stage: Stage) -> None:
     nodes = [m.node(name, cpu=4, zone=name[0], labels={"team": "red" if name == "a2" else "blue"}) for name in _NODES]
     await stage.admin.create_all([*nodes, m.priority_class("high", 1000), _POD_GROUP_DEFINITION])
     stage.say("Nodes a1 and a2 are in zone a, and b1 is in zone b. Each has 4 CPUs. Starting `berth run`.")

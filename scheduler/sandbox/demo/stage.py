@@ -1,4 +1,4 @@
-"""The means of the demo's scenes: start Berth, submit pods, wait for what should happen, and show it."""
+"""Helpers for the demo's scenes: submit pods, wait for the expected outcome, and show it."""
 
 import asyncio
 import sys
@@ -15,7 +15,7 @@ from scheduler.sandbox.manifests import Manifest
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 90.0
+_TIMEOUT_SECONDS = 90.0
 
 
 class Narrator(Protocol):
@@ -28,6 +28,8 @@ class Narrator(Protocol):
 
 
 class Stage:
+    """What a scene works with: the cluster, the running daemons and the output."""
+
     def __init__(self, plane: ControlPlane, admin: Admin, narrator: Narrator) -> None:
         self.plane = plane
         self.admin = admin
@@ -42,7 +44,7 @@ class Stage:
             await self.admin.delete_all(pod for pod in pods if ("nodeName" in pod["spec"]) == bound)
 
     async def until(self, what: str, check: Callable[[], Awaitable[T | None]]) -> T:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not (result := await check()):
             if time.monotonic() > deadline:
                 log = "\n".join(self.daemons[-1].output().splitlines()[-10:])
@@ -61,7 +63,7 @@ class Stage:
                     raise SandboxError(f"pod {name} should not have been bound to {node}")
                 return name, node, ""
             message = "".join(each.get("message", "") for each in stored["status"].get("conditions", []))
-            # What follows is preemption's account, which is long and the same in most scenes.
+            # The part on preemption is left out, because it is long and the same in most scenes.
             return (name, "", message.partition(" preemption: ")[0]) if waits_for and waits_for in message else None
 
         return await self.until(f"pod {name}", outcome)

@@ -1,12 +1,11 @@
-"""Owns what `explain` and `simulate` share: their options, their set-up, and a quiet standard output meanwhile."""
+"""Loads the configuration and the plugins for `explain` and `simulate`."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import typer
 
@@ -18,15 +17,6 @@ if TYPE_CHECKING:
     from scheduler.offline.live import Access
 
 
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-OutputOption = Annotated[Output, typer.Option("--output", "-o", metavar="text|json", help="The form of the answer.")]
-ContextOption = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
-
-
 class Setup(NamedTuple):
     config: "Config"
     profiles: "list[Profile]"
@@ -34,8 +24,8 @@ class Setup(NamedTuple):
 
 
 @contextmanager
-def asking(
-    *, config: Path | None, kubeconfig: Path | None, context: str | None, plugin: list[str] | None
+def offline_setup(
+    config: Path | None, kubeconfig: Path | None, context: str | None, plugin: list[str] | None
 ) -> Iterator[Setup]:
     """What plugins print goes to standard error. Exits 1 if the cluster cannot be read."""
     from scheduler.assembly import assemble
