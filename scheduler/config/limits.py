@@ -23,7 +23,7 @@ def is_object(value: Any) -> bool:
 
 def trimmed(value: Any, kinds: Kinds) -> Any:
     """Cuts an object of a kind that the caller does not read down to its apiVersion and kind, to save memory."""
-    kind = value.get("kind") if type(value) is dict else None
+    kind = value.get("kind") if type(value) is dict and "metadata" in value else None
     if kinds is None or type(kind) is not str or kind in kinds or "items" in value:
         return value
     return {"apiVersion": value.get("apiVersion"), "kind": kind}

@@ -173,7 +173,7 @@ def test_an_oversized_object_is_refused_before_the_rest_is_read(write, large, mo
 
 
 def test_memory_follows_the_objects_that_are_kept(write):
-    text = write([{"apiVersion": "v1", "kind": "Secret", "data": [[]] * 400}] * 30)
+    text = write([{"apiVersion": "v1", "kind": "Secret", "metadata": {}, "data": [[]] * 400}] * 30)
     peaks = []
     for kinds in ({"Secret"}, {"Pod"}):
         tracemalloc.start()

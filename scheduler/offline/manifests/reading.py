@@ -70,6 +70,7 @@ def adopt(
 class _Reader:
     def __init__(self, namespace: str, watched: Iterable[Resource]) -> None:
         self._watched = {(each.api_version, each.kind): each for each in watched}
+        self._kinds = {*API_VERSIONS, *(kind for _, kind in self._watched)}
         self._namespace = namespace
         self._reading = Reading()
         self._errors: list[Problem] = []
@@ -88,7 +89,7 @@ class _Reader:
 
     def add_file(self, path: Path, *, in_directory: bool) -> None:
         try:
-            documents = read_file(path, max_bytes=MAX_BYTES, kinds=API_VERSIONS)
+            documents = read_file(path, max_bytes=MAX_BYTES, kinds=self._kinds)
             self.add_all(documents if in_directory else _not_empty(documents, path), in_directory=in_directory)
         except InputError as error:
             self._errors += error.problems

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from scheduler.config import InputError
+from scheduler.model.resource import Resource
 from scheduler.offline.manifests import expand, read_manifests
 
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n  - name: main\n"
@@ -56,6 +57,20 @@ def test_other_kinds_are_counted(read):
     reading = read("".join(f"---\napiVersion: {version}\nkind: {kind}\n" for version, kind in kinds))
     assert reading.skipped == {"Secret": 2, "ServiceAccount": 1, "Service.serving.knative.dev": 1}
     assert not reading.manifests
+
+
+def test_a_kind_that_a_plugin_watches_is_read_whole(read):
+    text = "apiVersion: example.com/v1\nkind: Team\nmetadata: {name: red}\nitems: [{kind: Role, name: a}]\n"
+    text += "---\napiVersion: example.com/v1\nkind: Team\nmetadata: {name: blue}\nspec: {gpus: 4}"
+    red, blue = read(text, watched=[Resource("Team", "example.com/v1", "teams")]).manifests
+    assert (red.body["items"], blue.spec) == ([{"kind": "Role", "name": "a"}], {"gpus": 4})
+
+
+def test_reading_stops_at_the_limit_of_errors(read, monkeypatch):
+    monkeypatch.setattr("scheduler.offline.manifests.reading.MAX_ERRORS", 5)
+    with pytest.raises(InputError) as raised:
+        read("- not an object\n" * 50)
+    assert len(raised.value.problems) == 5
 
 
 def test_numbers_become_quantities_and_nulls_vanish(read):
