@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
-from scheduler.framework import Object, Pod, RequestError, Resource
+from scheduler.framework import Pod, RequestError, Resource
 from scheduler.kube.client import MERGE_PATCH, ApiError, Client, KubeError
 from scheduler.kube.events import EventRecorder, Reference
 from scheduler.kube.wire import at_any_depth
+from scheduler.model.kinds import AnyObject
 
 _FIRST_POLL_SECONDS = 0.02
 _LONGEST_POLL_SECONDS = 1.0
@@ -49,15 +50,15 @@ class PluginApi:
                 return items
             params["continue"] = token
 
-    async def patch(self, item: Pod | Object, changes: Mapping[str, Any]) -> None:
+    async def patch(self, item: AnyObject, changes: Mapping[str, Any]) -> None:
         metadata = {**changes.get("metadata", {}), "resourceVersion": item.resource_version}
         await self._patch(item, {**changes, "metadata": metadata})
 
-    async def patch_status(self, item: Pod | Object, changes: Mapping[str, Any], *, if_unchanged: bool = True) -> None:
+    async def patch_status(self, item: AnyObject, changes: Mapping[str, Any], *, if_unchanged: bool = True) -> None:
         guard = {"resourceVersion": item.resource_version} if if_unchanged else {"uid": item.uid}
         await self._patch(item, {"metadata": guard, "status": dict(changes)}, subresource="status")
 
-    async def _patch(self, item: Pod | Object, body: object, subresource: str = "") -> None:
+    async def _patch(self, item: AnyObject, body: object, subresource: str = "") -> None:
         options = {"body": body, "subresource": subresource, "content_type": MERGE_PATCH}
         await self._send("PATCH", item.resource, item.name, item.namespace, **options)
 
@@ -75,7 +76,7 @@ class PluginApi:
             raise RequestError(f"{call}: {error}", transient=True) from None
 
     def event(
-        self, item: Pod | Object, reason: str, note: str, *, warning: bool = False, scheduler_name: str = ""
+        self, item: AnyObject, reason: str, note: str, *, warning: bool = False, scheduler_name: str = ""
     ) -> None:
         if self._recorder:
             self._recorder.record(

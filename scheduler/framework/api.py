@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from scheduler.framework.cluster import Cluster
 from scheduler.model.meta import Object
+from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.resource import Resource
 
@@ -35,14 +36,16 @@ class Api(Protocol):
     ) -> Sequence[dict[str, Any]]:
         """Every object of a collection, whole and fresh from the server."""
 
-    async def patch(self, item: Pod | Object, changes: Mapping[str, Any]) -> None:
+    async def patch(self, item: Pod | Node | Object, changes: Mapping[str, Any]) -> None:
         """Applies a JSON merge patch, unless the object has changed since `item` was read."""
 
-    async def patch_status(self, item: Pod | Object, changes: Mapping[str, Any], *, if_unchanged: bool = True) -> None:
+    async def patch_status(
+        self, item: Pod | Node | Object, changes: Mapping[str, Any], *, if_unchanged: bool = True
+    ) -> None:
         """The same for the fields of its status. Without `if_unchanged`, only the UID must still be the same."""
 
     def event(
-        self, item: Pod | Object, reason: str, note: str, *, warning: bool = False, scheduler_name: str = ""
+        self, item: Pod | Node | Object, reason: str, note: str, *, warning: bool = False, scheduler_name: str = ""
     ) -> None:
         """Records an Event about an object in the background, by default in the name of the first profile."""
 

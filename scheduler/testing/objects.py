@@ -1,6 +1,7 @@
 """Pods, nodes and other objects as plugins see them, decoded from manifests as the daemon does."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from scheduler.model.kinds import AnyObject, Kind, from_manifest
@@ -30,6 +31,7 @@ def decode(item: AnyObject | Mapping[str, Any]) -> AnyObject:
 
 
 def _decoding(build: Callable[P, manifests.Manifest], kind: type[T]) -> Callable[P, T]:
+    @wraps(build)
     def make(*args: P.args, **kwargs: P.kwargs) -> T:
         made = decode(build(*args, **kwargs))
         assert isinstance(made, kind)

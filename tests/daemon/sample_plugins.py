@@ -7,7 +7,16 @@ from pathlib import Path
 
 import aiohttp
 
-from scheduler.framework import BindError, BindPlugin, NodeFilter, PreBindPlugin, RefreshPlugin
+from scheduler.framework import (
+    BindError,
+    BindPlugin,
+    ControllerPlugin,
+    NodeFilter,
+    Permission,
+    PreBindPlugin,
+    RefreshPlugin,
+    Sample,
+)
 from scheduler.model.resource import Resource
 
 CONFIG_MAPS = Resource("ConfigMap", "v1", "configmaps")
@@ -63,3 +72,25 @@ class OpenNodes(NodeFilter, RefreshPlugin):
 
     def check(self, pod, node):
         return "node(s) were closed" if "needs-open" in pod.annotations and node.name not in self.open else None
+
+
+class Census(ControllerPlugin, NodeFilter, RefreshPlugin):
+    """Needs the ConfigMaps labelled `census`, and writes how many it found into the status of node n1."""
+
+    refresh_required = True
+    permissions = (Permission("list", Resource("ConfigMap", "v1", "configmaps")),)
+    gauges = {"sample_config_maps": "How many there are."}
+
+    async def refresh(self, api):
+        self.count = len(await api.list(self.permissions[0].resource, label_selector="census"))
+
+    def check(self, pod, node):
+        return None
+
+    async def control(self, cluster, api):
+        await api.wait_until(lambda: hasattr(self, "count"), timeout=60)
+        status = {"nodeInfo": {"machineID": str(self.count)}}
+        await api.patch_status(cluster.find_node("n1"), status, if_unchanged=False)
+
+    def measure(self, cluster):
+        yield Sample("sample_config_maps", self.count, {"selector": "census"})

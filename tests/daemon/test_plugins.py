@@ -27,3 +27,26 @@ async def test_refreshed_data_wakes_a_pod_and_a_pre_bind_step_holds_only_its_own
     await admin.patch(m.node(node), {"metadata": {"labels": {"approved": "yes"}}})
     assert await bound(admin, held) == node
     await audit.passes()
+
+
+async def test_required_data_holds_only_its_profile_and_readiness_says_why(admin, berth, proxy):
+    config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "labels": {"census": ""}}}
+    await admin.create_all([node := m.node("n1"), config_map])
+    denied = proxy.on("GET", "/configmaps$").answer(403)
+    profiles = [profile("Census"), profile(name="plain")]
+    daemon = berth.start(kubeconfig=proxy.kubeconfig, config={"profiles": profiles}, args=SAMPLE_PLUGINS)
+
+    await pending(admin, pod := await admin.create(m.pod("a")), "waiting for the data of Census")
+    await bound(admin, await admin.create(m.pod("b", scheduler="plain")))
+    status, text = await daemon.get("/readyz")
+    assert (status, "Census" in text, "403" in text) == (503, True, True)
+
+    denied.release()
+    await bound(admin, pod)
+    await daemon.ready()
+    await reaches(daemon, "sample_config_maps", selector="census")
+
+    async def written():
+        return (await admin.get(node))["status"]["nodeInfo"]["machineID"] == "1"
+
+    await until(written)

@@ -69,6 +69,20 @@ def pod_group_definition():
     return yaml.safe_load((Path(__file__).parents[2] / "helm/berth/files/podgroup-crd.yaml").read_text())
 
 
+async def define(admin, resource):
+    """Installs a CustomResourceDefinition that accepts any fields."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": resource.api_version.split("/")[1], "served": True, "storage": True, "schema": schema}
+    spec = {
+        "group": resource.group,
+        "names": {"kind": resource.kind, "plural": resource.plural},
+        "scope": "Namespaced" if resource.namespaced else "Cluster",
+        "versions": [version | {"subresources": {"status": {}}}],
+    }
+    head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    await admin.create(head | {"metadata": {"name": str(resource)}, "spec": spec})
+
+
 def pod_group(name, min_member, *, namespace="default", **spec):
     return m.reference(kinds.POD_GROUPS, name, namespace=namespace) | {"spec": {"minMember": min_member, **spec}}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import json
 import re
 import shlex
 import sys
@@ -10,10 +11,12 @@ import tomllib
 import pytest
 
 from scheduler import framework, testing
+from scheduler.framework import Resource
 from scheduler.sandbox import manifests as m
 from scheduler.testing import Harness, make_node, make_pod
 from tests.support.commands import command, write
-from tests.support.daemon import bound
+from tests.support.daemon import bound, define, events, pending, profile
+from tests.support.scenes import config
 from tests.tutorial.listings import FILES, MANUAL, write_files
 
 
@@ -82,6 +85,50 @@ async def test_the_plugins_work_in_the_daemon_and_in_explain(admin, plane, berth
 
     args = "explain", "web", "--node", "cleanest", "--config", daemon.config_file, "--kubeconfig", plane.kubeconfig
     assert "is in maintenance for its disk" in (await asyncio.to_thread(command, *args, *flags)).out
+
+
+def team(limit):
+    return importlib.import_module("test_team_limit").team(limit)
+
+
+def job(name, **fields):
+    return m.pod(name, requests={"nvidia.com/gpu": 2}, labels={"example.com/team": "ml"}, **fields)
+
+
+def test_the_team_limit_is_short_and_uses_only_public_names():
+    assert len(FILES["team_limit.py"].splitlines()) < 60
+    assert re.findall(r"^from (scheduler\S*)", FILES["team_limit.py"], re.MULTILINE) == ["scheduler.framework"]
+
+
+def test_simulate_reads_a_custom_kind_and_names_a_bad_one(folder):
+    write(folder / "berth.yaml", json.loads(config()) | {"profiles": [profile("TeamLimit")]})
+    args = "simulate", "-f", "all.yaml", "--config", "berth.yaml", "--plugin", "team_limit.py"
+    others = m.node("n1", resources={"nvidia.com/gpu": 8}), job("a"), job("b")
+    write(folder / "all.yaml", team(2), *others)
+    assert "1 node(s) would take the team past its GPU limit" in command(*args).out
+    write(folder / "all.yaml", team(4), *others)
+    assert command(*args).code == 0
+    write(folder / "all.yaml", team("many"), *others)
+    refused = command(*args)
+    assert (refused.code, "all.yaml:1" in refused.err, "$.spec.maxGpus" in refused.err) == (2, True, True)
+
+
+async def test_the_team_limit_works_in_the_daemon_and_in_explain(admin, plane, berth, folder):
+    await define(admin, Resource("Team", "example.com/v1", "teams", namespaced=False))
+    limit = await admin.create(team(2))
+    await admin.create_all([m.node("n1", resources={"nvidia.com/gpu": 8}), m.priority_class("high", 10)])
+    flags = "--plugin", str(folder / "team_limit.py")
+    daemon = await berth(config={"profiles": [profile("TeamLimit")]}, args=flags)
+    await bound(admin, first := await admin.create(job("first", terminationGracePeriodSeconds=0)))
+    await pending(admin, second := await admin.create(job("second")), "past its GPU limit")
+
+    args = "explain", "second", "--config", daemon.config_file, "--kubeconfig", plane.kubeconfig
+    assert "fits on none" in (await asyncio.to_thread(command, *args, *flags)).out
+
+    await bound(admin, await admin.create(job("urgent", priorityClassName="high")))
+    await events(admin, first, "Preempted")
+    await admin.patch(limit, {"spec": {"maxGpus": 4}})
+    await bound(admin, second)
 
 
 def test_the_reference_names_everything_public():
