@@ -10,8 +10,7 @@ from scheduler.assembly.arguments import plugin_args, unused_args
 from scheduler.assembly.discovery import Catalog, describe_exception, find_plugins
 from scheduler.assembly.selection import Selection, list_errors, list_warnings, select, selection_errors
 from scheduler.config import Config, InputError, Place, Problem
-from scheduler.config.errors import raise_if_any
-from scheduler.config.kube_scheduler_rules import Finding
+from scheduler.config.errors import FieldProblem, raise_if_any
 from scheduler.engine.profile import Profile
 from scheduler.framework import Index, Node, Object, Permission, Plugin, Pod, Resource
 from scheduler.model.kinds import decoder
@@ -76,7 +75,7 @@ def assemble(config: Config, plugin_sources: Sequence[str] = (), *, extra: Seque
     return assembly
 
 
-def _placed(config: Config, index: int, findings: Iterable[Finding]) -> list[Problem]:
+def _placed(config: Config, index: int, findings: Iterable[FieldProblem]) -> list[Problem]:
     at = ("profiles", index, "plugins")
     return [config.document.problem(at + path, cause, fix) for path, cause, fix in findings]
 

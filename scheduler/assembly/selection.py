@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pydantic.alias_generators import to_snake
 
 from scheduler import framework
-from scheduler.config.errors import closest, describe
+from scheduler.config.errors import FieldProblem, closest, describe
 from scheduler.config.kube_scheduler import Plugins, PluginSet
-from scheduler.config.kube_scheduler_rules import Finding
 from scheduler.framework import ControllerPlugin, GangPlugin, Plugin, RefreshPlugin
 from scheduler.plugins import DEFAULT_PLUGINS
 
@@ -99,7 +98,7 @@ def select(plugins: Plugins, known: PluginClasses) -> Selection:
     )
 
 
-def list_errors(plugins: Plugins, known: PluginClasses) -> Iterator[Finding]:
+def list_errors(plugins: Plugins, known: PluginClasses) -> Iterator[FieldProblem]:
     """Paths start at `plugins`."""
     for point in _LISTS:
         seen = set()
@@ -115,7 +114,7 @@ def list_errors(plugins: Plugins, known: PluginClasses) -> Iterator[Finding]:
             seen.add(name)
 
 
-def selection_errors(selection: Selection) -> Iterator[Finding]:
+def selection_errors(selection: Selection) -> Iterator[FieldProblem]:
     sorts = selection.points["queueSort"]
     if len(sorts) != 1:
         fix = "disable all but one under queueSort" if sorts else "enable PrioritySort"
@@ -126,7 +125,7 @@ def selection_errors(selection: Selection) -> Iterator[Finding]:
         yield (), f"{' and '.join(selection.gangs)} both place gangs", "enable only one"
 
 
-def list_warnings(plugins: Plugins, known: PluginClasses, selection: Selection) -> Iterator[Finding]:
+def list_warnings(plugins: Plugins, known: PluginClasses, selection: Selection) -> Iterator[FieldProblem]:
     for point in _LISTS:
         own = _list_at(plugins, point)
         for index, entry in enumerate(own.disabled):

@@ -8,8 +8,6 @@ from scheduler.config.errors import FieldPath, FieldProblem, describe
 from scheduler.config.kube_scheduler import DEFAULT_SCHEDULER_NAME, PluginSet, SchedulerConfig
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 
-Finding = FieldProblem
-
 _KUBE_SCHEDULER = "default-scheduler"
 _KUBE_LEASE = "kube-scheduler"
 _RETRY_JITTER = 1.2

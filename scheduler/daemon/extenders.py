@@ -59,13 +59,13 @@ class ExtenderRunner:
                     (result.pod, result.plan, answer)
                     for result in results
                     if isinstance(result, Unplaced) and result.plan and result.victims
-                    if (answer := answers.get(result.pod.uid)) and answer.vets_victims
-                    if result.plan.plugin not in answer.vetted
+                    if (answer := answers.get(result.pod.uid)) and answer.approves_victims
+                    if result.plan.plugin not in answer.approved
                 ]
                 if not unapproved:
                     return left, results
                 for pod, plan, answer in unapproved:
-                    answer.vetted[plan.plugin] = await self._approve_victims(pod, plan)
+                    answer.approved[plan.plugin] = await self._approve_victims(pod, plan)
         except ExtenderError as error:
             left = engine.current(unit)
             return left, [Unplaced(pod=pod, message=str(error), error=True) for pod in left]
@@ -97,7 +97,7 @@ class ExtenderRunner:
                 for name, score in (answer or {}).items():
                     scores[name] = scores.get(name, 0) + score
         return ExtenderResult(
-            offered=offered, failed=failed, scores=scores, vets_victims=any(e.preempts for e in extenders)
+            offered=offered, failed=failed, scores=scores, approves_victims=any(e.preempts for e in extenders)
         )
 
     async def _approve_victims(self, pod: Pod, plan: Plan) -> dict[str, ApprovedVictims]:

@@ -102,6 +102,6 @@ class ExtenderResult:
     failed: Mapping[str, str] = field(default_factory=dict)
     """The reason for each offered node that they turned down."""
     scores: Mapping[str, int] = field(default_factory=dict)
-    vets_victims: bool = False
-    vetted: dict[str, dict[str, ApprovedVictims]] = field(default_factory=dict)
+    approves_victims: bool = False
+    approved: dict[str, dict[str, ApprovedVictims]] = field(default_factory=dict)
     """For each PostFilter plugin whose candidates they have seen, the nodes that they accept."""

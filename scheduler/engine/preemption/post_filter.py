@@ -47,13 +47,13 @@ class PostFilters:
             filters.trial_without((), preemptors=[pod]) as (_, detaching),
         ):
             attempt = FailedAttempt(pod, self._cache, filters, self._random, limits, detaching=bool(detaching))
-            attempt.wanted = _CANDIDATES_FOR_EXTENDERS if extenders and extenders.vets_victims else 1
+            attempt.wanted = _CANDIDATES_FOR_EXTENDERS if extenders and extenders.approves_victims else 1
             step.status = "Unschedulable"
             for plugin in filters.profile.post_filters:
                 step.running(plugin)
                 result.rejectors.add(plugin.name)
                 attempt.rounds, attempt.resolvable = limits.rounds.get(plugin.name, 0), resolvable
-                approved = extenders.vetted.get(plugin.name) if extenders else None
+                approved = extenders.approved.get(plugin.name) if extenders else None
                 self._run_plugin(plugin, pod, attempt, approved, detaching, result)
                 if result.plan or result.stale:
                     step.status = "Success"

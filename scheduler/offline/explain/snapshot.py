@@ -7,9 +7,9 @@ import msgspec
 
 from scheduler.config import InputError, Place, Problem
 from scheduler.config.errors import closest, describe
-from scheduler.config.fields import is_subdomain
 from scheduler.engine.profile import Profile, watched_kinds
 from scheduler.model.kinds import AnyObject
+from scheduler.model.names import is_subdomain
 from scheduler.model.pod import Pod
 from scheduler.model.resource import CLAIMS, NAMESPACES, NODES, PODS, STORAGE_CLASSES, VOLUMES, Resource
 from scheduler.offline.live import DEFAULTING_INPUTS, RUNTIME_CLASSES, Access, LiveCluster, connect, permissions
