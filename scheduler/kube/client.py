@@ -17,18 +17,15 @@ from scheduler.kube.transport import NETWORK_ERRORS, ConnectionPool, FencedBody,
 from scheduler.model.resource import Resource
 
 __all__ = [
-    "JSON",
     "JSON_PATCH",
     "MERGE_PATCH",
     "STRATEGIC_MERGE_PATCH",
     "ApiError",
     "Client",
-    "Credentials",
     "CredentialsError",
     "Fenced",
     "KubeError",
     "RateLimit",
-    "RequestObserver",
     "TransportError",
     "Withdrawn",
     "load_credentials",

@@ -9,8 +9,6 @@ class RateLimit:
     """A token bucket of `burst` tokens, refilled at `qps` a second. Clients may share one. First come, first served."""
 
     def __init__(self, qps: float, burst: int) -> None:
-        if qps <= 0 or burst < 1:
-            raise ValueError("qps must be positive and burst at least 1")
         self._qps = qps
         self._burst = burst
         self._tokens = float(burst)

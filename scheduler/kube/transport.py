@@ -54,7 +54,7 @@ class ConnectionPool:
             raise TransportError("the client is closed")
         if login.tls_fingerprint != self._fingerprint:
             # Requests in flight keep the old session, whose connections close by themselves once idle.
-            self._sessions.append(_open_session(login))
+            self._sessions.append(RESTClientObject(login.configuration, maxsize=0).pool_manager)
             self._fingerprint = login.tls_fingerprint
         headers = _headers(login)
         if body is not None:
@@ -93,7 +93,7 @@ def authenticated_session(login: Login, on_unauthorized: Callable[[], Awaitable[
         keep_alive(response)
         return response
 
-    configured = _open_session(login)
+    configured = RESTClientObject(login.configuration, maxsize=0).pool_manager
     connector = configured.connector
     configured.detach()
     return aiohttp.ClientSession(
@@ -130,7 +130,3 @@ def _headers(login: Login) -> dict[str, str]:
     if login.authorization:
         headers["Authorization"] = login.authorization
     return headers
-
-
-def _open_session(login: Login) -> aiohttp.ClientSession:
-    return RESTClientObject(login.configuration, maxsize=0).pool_manager  # `Client` limits the connections.

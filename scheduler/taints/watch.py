@@ -14,8 +14,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import kopf
+import uvloop
 
-from scheduler.kube.client import Credentials
+from scheduler.kube.credentials import Credentials
 from scheduler.kube.transport import authenticated_session
 from scheduler.taints.reconciler import Reconciler
 
@@ -40,7 +41,7 @@ class NodeWatch:
     async def run(self) -> None:
         """Runs until it is cancelled, or raises what stopped kopf. Either way, it waits for the thread to end."""
         with ThreadPoolExecutor(thread_name_prefix="kopf") as thread:
-            operator = self._daemon_loop.run_in_executor(thread, asyncio.run, self._operate())
+            operator = self._daemon_loop.run_in_executor(thread, uvloop.run, self._operate())
             try:
                 await asyncio.wait([operator])
             finally:
@@ -80,6 +81,11 @@ class NodeWatch:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._daemon_loop))
 
 
+class _NoDiffs(kopf.MultiDiffBaseStorage):
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}  # The default is a deep copy of the node at each heartbeat, which only change handlers would read.
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.process.ultimate_exiting_timeout = None  # Or kopf sends this process SIGKILL some time after it fails.
@@ -87,6 +93,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.scanning.disabled = True
     settings.posting.enabled = False
     settings.persistence.finalizer = "berth/never-added"  # kopf would remove its default one, which others may use.
+    settings.persistence.diffbase_storage = _NoDiffs([])
     settings.networking.request_timeout = 60
     settings.networking.connect_timeout = 10
     settings.networking.error_backoffs = ()
