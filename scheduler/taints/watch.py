@@ -50,8 +50,9 @@ class NodeWatch:
         raise error or RuntimeError("kopf stopped")
 
     async def _operate(self) -> None:
-        # kopf warns that a thread gets no signals, and logs tracebacks for failures that the controller reports.
+        # The controller reports each failure once. kopf and the tasks that it abandons would add tracebacks.
         logging.getLogger("kopf").setLevel(logging.CRITICAL)
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry, backoff=1)(self._log_in)
         kopf.on.cleanup(registry=registry)(lambda **_: self._stop_flag.set())
