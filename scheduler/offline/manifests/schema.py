@@ -1,6 +1,6 @@
 """Checks a manifest's fields and types against the API's schema, as the Kubernetes client describes it."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from scheduler.config.documents import Document
@@ -83,15 +83,15 @@ class SchemaCheck:
         elif wanted.startswith("dict("):
             return self._map(value, wanted.removeprefix("dict(str, ")[:-1], path)
         else:
-            return self._object(value, _fields(wanted), path)
+            return self._object(value, wanted, path)
         return value
 
     def _map(self, value: Json, wanted: str, path: FieldPath) -> Json:
         present = ((key, member) for key, member in value.items() if member is not None or wanted == "str")
         return {key: "" if member is None else self._value(member, wanted, (*path, key)) for key, member in present}
 
-    def _object(self, value: Json, fields: dict[str, str], path: FieldPath) -> Json:
-        result = {}
+    def _object(self, value: Json, model: str, path: FieldPath) -> Json:
+        fields, result = _fields(model), {}
         for key, member in value.items():
             if member is None or key == "managedFields":
                 continue
@@ -102,7 +102,7 @@ class SchemaCheck:
             if self._stored:
                 continue
             # kubectl refuses any unknown field, but one that resembles no other may come from a newer release.
-            if meant := closest(key, fields, cutoff=_MISSPELT):
+            if meant := _intended_field(key, model):
                 self.errors.append(self._document.problem((*path, key), "unknown field", f'did you mean "{meant}"?'))
             else:
                 self.warnings.append(self._document.problem((*path, key), "unknown field", "check its indentation"))
@@ -128,6 +128,11 @@ class SchemaCheck:
         elif isinstance(value, str) and (value.isdigit() or value.lower() in ("true", "false")):
             fix = "remove the quotes"
         self.errors.append(self._document.problem(path, f"expected {wanted}, found {describe(value)}", fix))
+
+
+@lru_cache(maxsize=1024)  # Thousands of pods from one template repeat the same unknown field.
+def _intended_field(key: str, model: str) -> str | None:
+    return closest(key, _fields(model), cutoff=_MISSPELT)
 
 
 @cache
