@@ -9,7 +9,7 @@ from typing import NamedTuple
 from scheduler.cache.cache import Cache, Clock
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.gangs.pending import PendingGangs
-from scheduler.engine.gangs.search import schedule_unit
+from scheduler.engine.gangs.search import schedule_gang
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.preemption.attempt import PreemptionLimits
 from scheduler.engine.preemption.guard import NominationGuard
@@ -212,8 +212,11 @@ class Engine:
         self, unit: Sequence[Pod], from_extenders: Mapping[str, ExtenderResult] | None = None
     ) -> list[ScheduleResult]:
         """Decides where the unit goes, and changes nothing. `from_extenders` is by pod UID."""
+        first, cycle, extenders = unit[0], self.cycle_of(unit[0]), from_extenders or {}
         try:
-            return schedule_unit(unit, self.cycle_of(unit[0]), self.gangs, self._limits(unit), from_extenders or {})
+            if gang := self.gangs.ask(first):
+                return schedule_gang(unit, gang, cycle, self.gangs, self._limits(unit), extenders)
+            return [cycle.schedule(first, self._limits(unit), extenders.get(first.uid))]
         except PluginError as error:
             return [Unplaced(pod=pod, message=str(error), error=True) for pod in unit]
 

@@ -1,4 +1,4 @@
-"""Schedules a unit: either a single pod, or the waiting members of a gang, which get nodes together or not at all."""
+"""Schedules the waiting members of a gang, which get nodes together or not at all."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,17 +22,17 @@ _PODS_PER_CYCLE = 2500
 _MOST_CYCLES = 10_000
 
 
-def schedule_unit(
+def schedule_gang(
     unit: Sequence[Pod],
+    gang: Gang | Refusal,
     cycle: Cycle,
     gangs: PendingGangs,
     limits: PreemptionLimits,
     extenders: Mapping[str, ExtenderResult],
 ) -> list[ScheduleResult]:
     """`unit` is what `PendingGangs.unit_of` gives, and `extenders` is by pod UID. Raises PluginError."""
-    first, plugin, gang = unit[0], cycle.profile.gangs, gangs.ask(unit[0])
-    if plugin is None or gang is None:
-        return [cycle.schedule(first, limits, extenders.get(first.uid))]
+    first, plugin = unit[0], cycle.profile.gangs
+    assert plugin
     if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
         gang = Refusal(f"gang {gang.name} is waiting until {gang.min_members} of its pods exist and are ungated")
     if isinstance(gang, Refusal):
