@@ -279,7 +279,8 @@ class Engine:
 
     def _add_unschedulable(self, entry: Entry, result: Unplaced, *, alone: bool) -> None:
         pod, plugins = entry.pod, self.cycle_of(entry.pod).profile.plugins
-        rejectors = {plugins.get(name, self._any_change) for name in result.rejectors}
+        # Their order decides the order in which pods wake, which must be the same in every run of `simulate`.
+        rejectors = dict.fromkeys(plugins.get(name, self._any_change) for name in sorted(result.rejectors))
         group_key: Hashable = pod.uid
         if not alone:
             group_key = self.gangs.key(pod)
