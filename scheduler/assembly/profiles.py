@@ -1,6 +1,6 @@
 """Builds each profile from its selection of plugins and their args, and checks the rules that span profiles."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,8 @@ from scheduler.assembly.discovery import Catalog, describe_exception, find_plugi
 from scheduler.assembly.selection import Selection, list_errors, list_warnings, select, selection_errors
 from scheduler.config import Config, InputError, Place, Problem
 from scheduler.config.errors import FieldProblem, raise_if_any
-from scheduler.engine.profile import Profile
-from scheduler.framework import Index, Node, Object, Permission, Plugin, Pod, Resource
+from scheduler.engine.profile import Profile, declared
+from scheduler.framework import Node, Object, Plugin, Pod, Resource
 from scheduler.model.kinds import decoder
 from scheduler.plugins import SHARED_INDEXES
 
@@ -20,13 +20,6 @@ from scheduler.plugins import SHARED_INDEXES
 def _is_kind(value: object) -> bool:
     is_class = isinstance(value, type) and issubclass(value, Object | Pod | Node)
     return is_class and isinstance(getattr(value, "resource", None), Resource)
-
-
-_DECLARATIONS: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
-    ("watches", _is_kind, "subclasses of Object, each with a `resource = Resource(...)`"),
-    ("indexes", lambda each: isinstance(each, type) and issubclass(each, Index), "subclasses of Index"),
-    ("permissions", lambda each: isinstance(each, Permission), "Permission objects"),
-)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -96,10 +89,9 @@ def _instances(catalog: Catalog, selection: Selection, args: dict[str, BaseModel
 
 def _checked(plugin: Plugin, origin: str) -> Plugin:
     """Finds at start-up the mistakes in a plugin's declarations that would otherwise stop the daemon later."""
-    for attribute, is_valid, wanted in _DECLARATIONS:
-        values = getattr(plugin, attribute)
-        if not isinstance(values, Collection) or isinstance(values, str) or not all(map(is_valid, values)):
-            raise InputError(Problem(Place(origin), f"the `{attribute}` of {plugin.name} must be a tuple of {wanted}"))
+    if not isinstance(plugin.watches, Collection) or not all(map(_is_kind, plugin.watches)):
+        wanted = "a tuple of subclasses of Object, each with a `resource = Resource(...)`"
+        raise InputError(Problem(Place(origin), f"the `watches` of {plugin.name} must be {wanted}"))
     for kind in plugin.watches:
         try:
             decoder(kind)
@@ -123,7 +115,10 @@ def _profile(name: str, selection: Selection, instances: dict[str, Any]) -> Prof
         bind=at["bind"],
         post_bind=at["postBind"],
         background=[instances[each] for each in selection.background],
-        indexes=[*SHARED_INDEXES, *(index for each in selection.enabled for index in instances[each].indexes)],
+        indexes=[
+            *SHARED_INDEXES,
+            *(index for each in selection.enabled for index in declared(instances[each], "indexes")),
+        ],
     )
     required = (plugin for plugin in profile.refreshing if plugin.refresh_required)
     profile.missing_data.update((plugin.name, "its first refresh has not finished") for plugin in required)

@@ -1,7 +1,6 @@
 """The cluster as Berth believes it to be: what the API server has shown, and Berth's own decisions on top."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 from scheduler.cache.budgets import PendingDisruptions, PodSelectorIndex
@@ -20,6 +19,8 @@ from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.pod_json import placeholder_pod
 
+_MAX_REBUILDS = 10
+
 Clock = Callable[[], float]
 """Seconds since the epoch."""
 
@@ -35,7 +36,7 @@ class Cache:
         self.clock = clock
         self._notify = listener
         self.scheduler_names: Collection[str] = ()
-        self.indexes = IndexRegistry(self._replay, clock)
+        self.indexes = IndexRegistry(clock)
         self.releases = Releases(self.indexes, clock)
         self.reservations = Reservations(lambda key: self.indexes.tell("reservation_changed", key))
         self.disruptions = PendingDisruptions(clock)
@@ -245,31 +246,20 @@ class Cache:
                 self.disruptions.budget_changed(old, new)
         self._notify(Event(subject.change_flag, old, new))
 
-    def _replay(self, with_nominees: bool) -> Iterator[tuple[str, tuple[Any, ...]]]:
-        yield from (("node_changed", (None, node, row)) for row, node in self.nodes.nodes.items())
-        yield from (("object_changed", (None, item)) for item in self.store)
-        yield from (("reservation_changed", (key,)) for key in self.reservations.by_key)
-        for pods in (self.placed, self.nominations.index) if with_nominees else (self.placed,):
-            yield from (("pod_added", (pod, self.nodes.row_of[pod.node_name])) for pod in pods.table.pods.values())
-
-    def rebuild(self, item: AnyObject, *, removed: bool, problem: str) -> None:
+    def rebuild(self, item: AnyObject, *, removed: bool) -> None:
         """Makes every table again from the objects, after applying a change to `item` raised. It tells no listener.
 
-        If the item fails a second time, a placeholder stands in for it.
+        A placeholder stands in for an object that fails again. If that does not help, the process must end.
         """
-        everything: list[AnyObject] = [*self.nodes.nodes.values(), *self.store, *self.pods.values()]
-        others = [each for each in everything if _identity(each) != _identity(item)]
+        everything: list[AnyObject] = [*self.nodes.nodes.values(), *self.store, *self.pods.values(), item]
+        objects = {_identity(each): each for each in everything}
+        if removed:
+            del objects[_identity(item)]
         nominations, evicted, notify = dict(self.nominations.by_uid), self.placed.table.evicted, self._notify
         self._notify = lambda event: None
         try:
-            for last in [[]] if removed else [[item], _placeholder(item, problem), []]:
-                with suppress(Exception):
-                    self._clear_tables()
-                    self.indexes.drop_all()
-                    self.placed.table.evicted = evicted
-                    for each in (*others, *last):
-                        self.put(each)
-                    break
+            if not any(self._refill(objects, evicted) for _ in range(_MAX_REBUILDS)):
+                raise SystemExit("the cache cannot be rebuilt, so nothing can be scheduled safely")
             if isinstance(item, Pod) and item.uid not in self.pods:
                 evicted.pop(item.uid, None)
                 self._settle(item)
@@ -279,12 +269,24 @@ class Cache:
         finally:
             self._notify = notify
 
+    def _refill(self, objects: dict[Hashable, AnyObject], evicted: dict[str, float]) -> bool:
+        """Returns False if an object failed, after replacing it in `objects`."""
+        self._clear_tables()
+        self.indexes.drop_all()
+        self.placed.table.evicted = evicted
+        for key, item in objects.items():
+            try:
+                self.put(item)
+            except Exception as error:
+                if isinstance(item, Object):
+                    del objects[key]
+                else:
+                    objects[key] = (
+                        item.placeholder() if isinstance(item, Node) else placeholder_pod(item, item, str(error))
+                    )
+                return False
+        return True
+
 
 def _identity(item: AnyObject) -> Hashable:
     return item.uid if isinstance(item, Pod) else (type(item), item.namespace, item.name)
-
-
-def _placeholder(item: AnyObject, problem: str) -> list[AnyObject]:
-    if isinstance(item, Object):
-        return []
-    return [placeholder_pod(item, item, problem) if isinstance(item, Pod) else item.placeholder()]

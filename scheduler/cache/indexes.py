@@ -3,14 +3,11 @@
 The cache knows an index only by the methods of `framework.Index`, which lives a layer above it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 # Building an index reads the whole cluster, so one that fails to build is not tried again at once.
 _RETRY_SECONDS = 10.0
-
-Replay = Callable[[bool], Iterator[tuple[str, tuple[Any, ...]]]]
-"""Yields the calls that would tell a new index of the whole cluster, with or without the nominees."""
 
 
 class IndexRegistry:
@@ -19,43 +16,43 @@ class IndexRegistry:
     An instance that raises may be half updated, so it is dropped, and built again when it is next read.
     """
 
-    def __init__(self, replay: Replay, clock: Callable[[], float]) -> None:
-        self._replay = replay
+    def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._declared: list[type] = []
-        self._view: object = None
+        self._make: Callable[[type, bool], Any] | None = None
         self._report: Callable[[str, Exception], None] = lambda name, error: None
         self._instances: dict[tuple[type, bool], Any] = {}
         self._failed: dict[tuple[type, bool], tuple[float, Exception]] = {}
 
-    def declare(self, classes: Iterable[type], view: object, report: Callable[[str, Exception], None]) -> None:
-        """`view` is the `Cluster` without nominees. `report` is told the name of an index that raised."""
-        self._declared, self._view, self._report = list(dict.fromkeys(classes)), view, report
+    def declare(
+        self, classes: Iterable[type], make: Callable[[type, bool], Any], report: Callable[[str, Exception], None]
+    ) -> None:
+        """`make` builds an instance, with or without nominees. `report` is told the name of an index that raised."""
+        self._declared, self._make, self._report = list(dict.fromkeys(classes)), make, report
         for each in self._declared:
             self.ask(each, lambda index: None, None)
 
     def declared(self, base: type) -> list[Any]:
         return [each for each in self._declared if issubclass(each, base)]
 
-    def get(self, wanted: Any, nominee_view: object = None) -> Any:
+    def get(self, wanted: Any, *, with_nominees: bool = False) -> Any:
         """The instance of a declared class, or of the declared class that implements the interface `wanted`."""
         if wanted not in self._declared:
             if not (implementations := self.declared(wanted)):
                 raise LookupError(f"no enabled plugin has {wanted.__name__} in its `indexes`")
             wanted = implementations[0]
-        key = wanted, nominee_view is not None and wanted.counts_nominees
+        key = wanted, with_nominees and wanted.counts_nominees
         if key not in self._instances:
-            self._instances[key] = self._build(key, nominee_view if key[1] else self._view)
+            self._instances[key] = self._build(key)
         return self._instances[key]
 
-    def _build(self, key: tuple[type, bool], view: object) -> Any:
+    def _build(self, key: tuple[type, bool]) -> Any:
         retry_at, error = self._failed.get(key, (0.0, None))
         if error and self._clock() < retry_at:
             raise error.with_traceback(None)
+        assert self._make
         try:
-            index = key[0](view)
-            for hook, arguments in self._replay(key[1]):
-                getattr(index, hook)(*arguments)
+            index = self._make(*key)
         except Exception as error:
             self._failed[key] = self._clock() + _RETRY_SECONDS, error
             raise

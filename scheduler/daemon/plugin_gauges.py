@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 from scheduler.assembly.discovery import BUILT_IN
 from scheduler.engine.engine import Engine
 from scheduler.engine.observer import Observer, PluginError, Step
+from scheduler.engine.profile import declared
 
 
 class PluginGauges(Collector):
@@ -20,9 +21,10 @@ class PluginGauges(Collector):
 
     def collect(self) -> Iterable[Metric]:
         gauges: dict[str, Metric] = {}
-        for declared in [each.gauges for each in BUILT_IN.values()] + [p.gauges for p in self._engine.plugins.values()]:
-            gauges |= {name: Metric(name, text, "gauge") for name, text in declared.items()}
-        for plugin in self._engine.plugins.values():
+        plugins = [each for each in self._engine.plugins.values() if declared(each, "gauges")]
+        for texts in [each.gauges for each in BUILT_IN.values()] + [each.gauges for each in plugins]:
+            gauges |= {name: Metric(name, text, "gauge") for name, text in texts.items()}
+        for plugin in plugins:
             with suppress(PluginError), Step(self._observer, "Measure") as step:
                 step.running(plugin)
                 for name, value, labels in plugin.measure(self._engine.cluster):

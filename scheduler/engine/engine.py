@@ -137,7 +137,7 @@ class Engine:
     def _rebuild_cache(self, item: AnyObject, error: Exception, *, removed: bool) -> None:
         """The change may be half applied, and may not have woken the pods that it helps."""
         self._observer.cache_rebuilt(item, error)
-        self.cache.rebuild(item, removed=removed, problem=str(error))
+        self.cache.rebuild(item, removed=removed)
         self._to_recheck.update(self.cache.assumed)
         for entry in list(self.queue.entries.values()):
             if entry.state in (State.UNSCHEDULABLE, State.GATED):
@@ -246,7 +246,7 @@ class Engine:
         for result in results:
             if isinstance(result, Placement):
                 self.cache.assume(result.pod, result.node_name, result.reserved)
-            elif not result.error and not result.stale:
+            elif not (result.error or result.stale or self.cycle_of(result.pod).profile.missing_data):
                 self._nominate(result)
                 evicting |= bool(result.victims)
             elif result.error and self.queue.entries[result.pod.uid].errors >= _ERRORS_WHILE_NOMINATED:

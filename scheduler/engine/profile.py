@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from scheduler.framework import (
     BindPlugin,
@@ -62,7 +62,7 @@ class Profile:
     def permissions(self) -> list[Permission]:
         """Those of the plugins that run at a point where they can call the API or have pods evicted."""
         active = (*self.post_filters, *self.pre_bind, *self.bind, *self.post_bind, *self.background)
-        return [permission for plugin in active for permission in plugin.permissions]
+        return [permission for plugin in active for permission in declared(plugin, "permissions")]
 
     @property
     def waiting_for(self) -> list[str]:
@@ -81,6 +81,21 @@ class Profile:
             scores=[(each, weight) for each, weight in self.scores if each.name not in names],
             reserve=[each for each in self.reserve if each.name not in names],
         )
+
+
+def declared(plugin: Plugin | type[Plugin], attribute: Literal["indexes", "permissions", "gauges"]) -> Any:
+    """A plugin may use one of these attribute names for data of its own, which is then no declaration."""
+    value = getattr(plugin, attribute)
+    if attribute == "gauges":
+        return (
+            value
+            if isinstance(value, dict) and all(isinstance(each, str) for each in (*value, *value.values()))
+            else {}
+        )
+    items = value if isinstance(value, list | tuple) else [value]
+    if attribute == "permissions":
+        return [each for each in items if isinstance(each, Permission)]
+    return [each for each in items if isinstance(each, type) and issubclass(each, Index)]
 
 
 def watched_kinds(profiles: Iterable[Profile]) -> list[Kind]:

@@ -1,6 +1,7 @@
 """The read-only view of the cluster that plugins get."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from scheduler.cache.cache import Cache
@@ -33,16 +34,19 @@ class Cluster:
     def __init__(self, cache: Cache, *, with_nominees: bool = False) -> None:
         self._cache = cache
         self._with_nominees = with_nominees
+        self._pods_hidden = False
         self.placed = PlacedPods(cache)
 
     @property
     def _pod_indexes(self) -> tuple[PodIndex, ...]:
         cache = self._cache
+        if self._pods_hidden:
+            return ()
         return (cache.placed, cache.nominations.index) if self._with_nominees else (cache.placed,)
 
     def index(self, kind: type[AnyIndex]) -> AnyIndex:
         """The instance of a class that some enabled plugin lists in its `indexes`."""
-        found: AnyIndex = self._cache.indexes.get(kind, self if self._with_nominees else None)
+        found: AnyIndex = self._cache.indexes.get(kind, with_nominees=self._with_nominees)
         return found
 
     @property
@@ -52,7 +56,7 @@ class Cluster:
 
     @property
     def storage(self) -> Storage:
-        found: Storage = self._cache.indexes.get(Storage, self if self._with_nominees else None)
+        found: Storage = self._cache.indexes.get(Storage, with_nominees=self._with_nominees)
         return found
 
     def node_columns(self) -> Columns:
@@ -196,5 +200,27 @@ class Cluster:
 
 def declare_indexes(cache: Cache, classes: Iterable[type[Index]], report: Callable[[str, Exception], None]) -> None:
     """Hands the plugins' index classes to the cache. `report` is told the name of one that raises."""
-    cache.indexes.declare(classes, Cluster(cache), report)
+    cache.indexes.declare(classes, partial(_build_index, cache), report)
     cache.releases.classes = {each.kind: each for each in cache.indexes.declared(ReleaseIndex)}
+
+
+def _build_index(cache: Cache, kind: type[Index], with_nominees: bool) -> Index:
+    """Tells a new instance of the whole cluster, as if the pods had arrived last."""
+    view = Cluster(cache, with_nominees=with_nominees)
+    pods = [pod for each in view._pod_indexes for pod in each.table.pods.values()]
+    # An index that looks a node's pods up would otherwise count them then, and again in `pod_added`.
+    view._pods_hidden = True
+    index = kind(view)
+    for row, node in cache.nodes.nodes.items():
+        index.node_changed(None, node, row)
+    for item in cache.store:
+        index.object_changed(None, item)
+    for key in cache.reservations.by_key:
+        index.reservation_changed(key)
+    view._pods_hidden = False
+    for pod in pods:
+        try:
+            index.pod_added(pod, cache.nodes.row_of[pod.node_name])
+        except Exception as error:
+            raise ValueError(f"{kind.__name__} failed on pod {pod}: {type(error).__name__}: {error}") from error
+    return index

@@ -3,6 +3,7 @@
 from scheduler.framework import Index, Node, Object, Plugin, Pod
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from scheduler.plugins.coscheduling import Coscheduling
+from scheduler.plugins.coscheduling.members import Members
 from scheduler.plugins.default_binder import DefaultBinder
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
@@ -42,8 +43,8 @@ DEFAULT_PLUGINS: dict[type[Plugin], int] = {
 
 OPTIONAL_PLUGINS: tuple[type[Plugin], ...] = (CrossNodePreemption, Coscheduling)
 
-SHARED_INDEXES: tuple[type[Index], ...] = STORAGE_INDEXES
-"""The indexes behind the parts of `Cluster` that every plugin may use."""
+SHARED_INDEXES: tuple[type[Index], ...] = (*STORAGE_INDEXES, Members)
+"""The indexes behind `cluster.storage` and `cluster.gangs`, which work for whichever plugin watches their kinds."""
 
 _WATCHED = (kind for plugin in (*DEFAULT_PLUGINS, *OPTIONAL_PLUGINS) for kind in plugin().watches)
 BUILT_IN_KINDS: tuple[type[Pod | Node | Object], ...] = (Pod, Node, *dict.fromkeys(_WATCHED))

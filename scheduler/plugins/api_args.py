@@ -40,18 +40,18 @@ class _FieldRequirement(PluginArgs):
     values: list[str] = Field(min_length=1, max_length=1)
 
 
-class SchedulingLoop(PluginArgs):
+class _Term(PluginArgs):
     match_expressions: list[_Requirement] = []
     match_fields: list[_FieldRequirement] = []
 
 
 class _Required(PluginArgs):
-    node_selector_terms: list[SchedulingLoop] = []
+    node_selector_terms: list[_Term] = []
 
 
 class _Preferred(PluginArgs):
     weight: int = Field(ge=0, le=100)
-    preference: SchedulingLoop
+    preference: _Term
 
 
 class NodeAffinityArg(PluginArgs):

@@ -13,7 +13,6 @@ from scheduler.cache.trial import Trial
 from scheduler.framework import ClaimRef, Cluster, Volume, VolumeHold
 from scheduler.framework.cluster import declare_indexes
 from scheduler.plugins import SHARED_INDEXES
-from scheduler.plugins.coscheduling.members import Members
 from scheduler.plugins.volumes.kinds import Attachment
 from scheduler.testing import make_pod
 from scheduler.testing.objects import decode
@@ -28,7 +27,7 @@ def fail(name, error):
 
 def new_cache():
     cache = Cache(lambda: 0.0)
-    declare_indexes(cache, [*SHARED_INDEXES, Members], fail)
+    declare_indexes(cache, SHARED_INDEXES, fail)
     return cache
 
 
@@ -162,7 +161,7 @@ def drop_decisions(world, churn):
 
 def rebuild(world, churn):
     if everything := [*world.objects.values(), *world.pods.values()]:
-        world.cache.rebuild(churn.pick(everything), removed=False, problem="")
+        world.cache.rebuild(churn.pick(everything), removed=False)
 
 
 def ask(world, churn):

@@ -59,7 +59,7 @@ def test_a_faulty_index_fails_only_its_readers_and_recovers():
     bad = make_pod("bad", node="n1", labels={"cost": "much"})
     harness = scene(make_node("n1"), bad, team_pod("reader"), make_pod("other"), plugins=[TwoPerTeam()])
     assert harness.run() == {"other": "n1"}
-    assert "invalid literal" in harness.pending["reader"].message
+    assert "Count failed on pod default/bad" in harness.pending["reader"].message
     harness.remove(bad)
     harness.advance(11)
     assert harness.run() == {"reader": "n1"}
@@ -85,10 +85,8 @@ class Undecodable(f.Object):
     [
         ("watches", (Nameless,), "each with a `resource"),
         ("watches", (f.Pod.resource,), "subclasses of Object"),
-        ("watches", f.Claim, "must be a tuple"),
+        ("watches", f.Claim, "must be a tuple of"),
         ("watches", (Undecodable,), "cannot be decoded"),
-        ("indexes", (dict,), "subclasses of Index"),
-        ("permissions", ("get pods",), "Permission objects"),
     ],
 )
 def test_a_wrong_declaration_is_refused_at_start(attribute, value, problem):
@@ -96,6 +94,38 @@ def test_a_wrong_declaration_is_refused_at_start(attribute, value, problem):
     setattr(plugin, attribute, value)
     with pytest.raises(InputError, match=problem):
         Harness(plugin)
+
+
+def test_a_plugin_may_use_the_names_of_declarations_for_its_own_data():
+    class Own(f.NodeFilter, f.RefreshPlugin):
+        indexes, permissions, gauges = {"rack": 1}, ["get pods"], None
+
+        async def refresh(self, api): ...
+
+        def check(self, pod, node):
+            return None
+
+    harness = scene(make_node("n1"), make_pod("p"), plugins=[Own()])
+    assert harness.run() == {"p": "n1"}
+    assert "get pods" not in engine_of(harness).profiles["berth"].permissions
+
+
+def test_an_index_that_is_built_late_counts_no_pod_twice():
+    class OnKnownNodes(f.Index):
+        count = 0
+
+        def pod_added(self, pod, row):
+            self.count += bool(self.cluster.nodes[row])
+
+        def node_changed(self, old, new, row):
+            self.count += len(self.cluster.pods_on(new.name))
+
+    plugin = TwoPerTeam()
+    plugin.indexes = (Count, OnKnownNodes)
+    harness = scene(make_pod("early", node="n1"), make_node("n1"), make_pod("late", node="n1"), plugins=[plugin])
+    assert harness.cluster.index(OnKnownNodes).count == 2
+    engine_of(harness).cache.indexes.drop_all()
+    assert harness.cluster.index(OnKnownNodes).count == 2
 
 
 class OneAtATime(f.FilterPlugin, f.ReservePlugin):
@@ -162,6 +192,12 @@ def test_required_data_holds_the_profile_and_new_data_wakes_pods():
     api.get.return_value = {"closed": []}
     harness.refresh(api)
     assert harness.run() == {"p": "n1"}
+
+
+def test_a_nominee_keeps_its_room_while_its_profile_waits_for_data():
+    harness = scene(make_node("n1"), pod := changed(make_pod("p"), nominated_node="n1"), plugins=[Caps()])
+    assert harness.run() == {}
+    assert harness.cluster.nominated_node(pod) == "n1"
 
 
 def test_the_harness_hides_a_kind_that_no_plugin_watches():

@@ -108,6 +108,8 @@ def test_simulate_reads_a_custom_kind_and_names_a_bad_one(folder):
     assert "1 node(s) would take the team past its GPU limit" in command(*args).out
     write(folder / "all.yaml", team(4), *others)
     assert command(*args).code == 0
+    write(folder / "all.yaml", team(2) | {"apiVersion": "example.com/v2"}, *others)
+    assert "use example.com/v1" in command(*args).err
     write(folder / "all.yaml", team("many"), *others)
     refused = command(*args)
     assert (refused.code, "all.yaml:1" in refused.err, "$.spec.maxGpus" in refused.err) == (2, True, True)

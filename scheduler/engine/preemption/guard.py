@@ -6,7 +6,7 @@ from contextlib import suppress
 from scheduler.cache.cache import Cache
 from scheduler.engine.filtering import Filters
 from scheduler.engine.observer import Observer, PluginError, Step
-from scheduler.framework import Change, Event, Mask, Pod, Rejection
+from scheduler.framework import Change, Event, Hint, Mask, Plugin, Pod, Rejection
 
 _REASON = "node(s) would block a pod that is waiting for preemption"
 
@@ -25,28 +25,36 @@ class NominationGuard:
 
     def conflict(self, pod: Pod, node_name: str, *, without: Sequence[Pod] = ()) -> Rejection | None:
         """If the pod would block a nominee from this node, with `without` gone: all nodes from which it would."""
+        hints: dict[Filters, list[tuple[Plugin, Hint]]] = {}
         for nomination in list(self._cache.nominations.guarded.values()):
             nominee, home = self._cache.pods[nomination.pod.uid], nomination.pod.node_name
             if nominee.uid == pod.uid or nominee.priority < pod.priority or not self._cache.nodes.get(home):
                 continue
             # A filter that fails on the nominee must not cost this pod its attempt.
             with suppress(PluginError):
-                if self._may_block(pod.on(node_name), nomination.pod):
+                if self._may_block(pod, node_name, nomination.pod, hints):
                     nodes = self._blocking_nodes(pod, node_name, nominee, home, (*without, *nomination.awaited))
                     if nodes is not None:
                         return Rejection(nodes, _REASON, resolvable=False)
         return None
 
-    def _may_block(self, placed: Pod, nominee: Pod) -> bool:
+    def _may_block(
+        self, pod: Pod, node_name: str, nominee: Pod, hints: dict[Filters, list[tuple[Plugin, Hint]]]
+    ) -> bool:
         """Saves a trial: a pod can only block a nominee that its leaving would wake. A failing hint counts as yes."""
         filters = self._filters_of(nominee)
         with suppress(PluginError), Step(self._observer, "QueueingHint") as step:
-            for plugin in filters.profile.filters:
-                if Change.POD_PLACED in plugin.wakes_on:
-                    step.running(plugin)
-                    hint = plugin.wakes(Event(Change.POD_LEFT, placed), filters.cluster)
-                    if hint(nominee) if callable(hint) else hint:
-                        return True
+            if filters not in hints:
+                found, leaving = [], Event(Change.POD_LEFT, pod.on(node_name))
+                for each in filters.profile.filters:
+                    if Change.POD_PLACED in each.wakes_on:
+                        step.running(each)
+                        found.append((each, each.wakes(leaving, filters.cluster)))
+                hints[filters] = [(plugin, hint) for plugin, hint in found if hint]
+            for plugin, hint in hints[filters]:
+                step.running(plugin)
+                if not callable(hint) or hint(nominee):
+                    return True
             return False
         return True
 

@@ -112,9 +112,15 @@ class _Reader:
                     self._add(document)
                 elif custom := self._watched.get((value["apiVersion"], value["kind"])):
                     self._add(document, custom)
+                elif read := self._other_version(value["apiVersion"], value["kind"]):
+                    cause = f"the plugins read {value['kind']} only in {read}"
+                    self._errors.append(document.problem(("apiVersion",), cause, f"use {read}"))
                 else:
                     group = f".{_group(value['apiVersion'])}" if value["kind"] in API_VERSIONS else ""
                     self._reading.skipped[value["kind"] + group] += 1
+
+    def _other_version(self, version: str, kind: str) -> str | None:
+        return next((its for its, each in self._watched if each == kind and _group(its) == _group(version)), None)
 
     def _walk(self, directory: Path) -> Iterator[Path]:
         def unreadable(error: OSError) -> None:

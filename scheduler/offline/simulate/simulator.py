@@ -2,15 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from scheduler.config import Config
+from scheduler.config import Config, InputError
 from scheduler.engine.profile import Profile, watched_kinds
 from scheduler.engine.queue import State
 from scheduler.engine.results import Placement, Unplaced
 from scheduler.framework import Pod
+from scheduler.model.kinds import AnyObject
 from scheduler.offline.engine import OfflineEngine
 from scheduler.offline.manifests import Manifest
 from scheduler.offline.serving import gang_notes, held_back, is_node_bound, profile_for, unbound_claims
@@ -46,17 +47,27 @@ class Simulator:
         self._results: dict[str, PodResult] = {}
         self._victims: list[Eviction] = []
         pending: list[Pod] = []
-        kinds = watched_kinds(profiles)
-        for item in (item for manifest in objects for item in manifest.decoded(kinds)):
+        self._notes: list[str] = []
+        for item in self._decoded(objects):
             if isinstance(item, Pod) and not item.node_name:
                 pending.append(item)
             else:
                 self._engine.put(item)
-        self._notes = gang_notes(pending, profiles) + self._node_notes()
+        self._notes += gang_notes(pending, profiles) + self._node_notes()
         self._offline.release_unused()
         # On a new node, DaemonSets' pods get in before the others.
         for pod in sorted(pending, key=lambda pod: (not is_node_bound(pod), pod.created or math.inf)):
             self._enqueue(pod, previous_nodes.get((pod.namespace, pod.name)))
+
+    def _decoded(self, manifests: Sequence[Manifest]) -> Iterator[AnyObject]:
+        kinds = watched_kinds(self._profiles)
+        for manifest in manifests:
+            try:
+                yield from manifest.decoded(kinds)
+            except InputError as error:
+                if not manifest.stored:
+                    raise
+                self._notes.append(f"{error.problems[0].cause}. It is left out, as the scheduler would leave it out.")
 
     def _node_notes(self) -> list[str]:
         if not self._cluster.node_count:
