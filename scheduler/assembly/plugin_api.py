@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from scheduler.framework import Pod, RequestError, Resource
-from scheduler.kube.client import MERGE_PATCH, ApiError, Client, KubeError
+from scheduler.framework import Object, Pod, RequestError, Resource
+from scheduler.kube.client import MERGE_PATCH, STRATEGIC_MERGE_PATCH, ApiError, Client, KubeError
 from scheduler.kube.events import EventRecorder, Reference
 from scheduler.kube.wire import at_any_depth
 from scheduler.model.kinds import AnyObject
@@ -17,6 +17,15 @@ _LONGEST_POLL_SECONDS = 1.0
 _PAGE_SIZE = "500"
 
 _decode = at_any_depth(msgspec.json.Decoder(dict[str, Any]).decode)
+
+
+def eviction_of(pod: Pod) -> dict[str, Any]:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
 
 
 class PluginApi:
@@ -50,17 +59,34 @@ class PluginApi:
                 return items
             params["continue"] = token
 
-    async def patch(self, item: AnyObject, changes: Mapping[str, Any]) -> None:
+    async def patch(self, item: AnyObject, changes: Mapping[str, Any]) -> dict[str, Any]:
         metadata = {**changes.get("metadata", {}), "resourceVersion": item.resource_version}
-        await self._patch(item, {**changes, "metadata": metadata})
+        return await self._write("PATCH", item, body={**changes, "metadata": metadata}, content_type=MERGE_PATCH)
 
-    async def patch_status(self, item: AnyObject, changes: Mapping[str, Any], *, if_unchanged: bool = True) -> None:
+    async def patch_status(
+        self, item: AnyObject, changes: Mapping[str, Any], *, if_unchanged: bool = True, strategic: bool = False
+    ) -> dict[str, Any]:
         guard = {"resourceVersion": item.resource_version} if if_unchanged else {"uid": item.uid}
-        await self._patch(item, {"metadata": guard, "status": dict(changes)}, subresource="status")
+        body, content_type = (
+            {"metadata": guard, "status": dict(changes)},
+            STRATEGIC_MERGE_PATCH if strategic else MERGE_PATCH,
+        )
+        return await self._write("PATCH", item, body=body, subresource="status", content_type=content_type)
 
-    async def _patch(self, item: AnyObject, body: object, subresource: str = "") -> None:
-        options = {"body": body, "subresource": subresource, "content_type": MERGE_PATCH}
-        await self._send("PATCH", item.resource, item.name, item.namespace, **options)
+    async def create(self, resource: Resource, manifest: Mapping[str, Any], namespace: str = "") -> dict[str, Any]:
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **manifest}
+        return await self._send("POST", resource, "", namespace, body=body)
+
+    async def delete(self, item: Object) -> None:
+        await self._write("DELETE", item, body={"preconditions": {"uid": item.uid}})
+
+    async def evict(self, pod: Pod) -> None:
+        await self._write(
+            "POST", pod, subresource="eviction", body=eviction_of(pod), retry_throttled=False, timeout=5.0
+        )
+
+    async def _write(self, method: str, item: AnyObject, **options: Any) -> dict[str, Any]:
+        return await self._send(method, item.resource, item.name, item.namespace, **options)
 
     async def _send(self, method: str, resource: Resource, name: str, namespace: str, **options: Any) -> dict[str, Any]:
         call = f"{method} {resource} {name}".rstrip()

@@ -106,7 +106,7 @@ def _profile(name: str, selection: Selection, instances: dict[str, Any]) -> Prof
         name=name,
         pre_enqueue=at["preEnqueue"],
         queue_sort=at["queueSort"][0],
-        gangs=instances[selection.gangs[0]] if selection.gangs else None,
+        gangs=[instances[each] for each in selection.gangs],
         filters=at["filter"],
         post_filters=at["postFilter"],
         scores=[(instances[each], weight) for each, weight in selection.weights.items()],
@@ -120,6 +120,8 @@ def _profile(name: str, selection: Selection, instances: dict[str, Any]) -> Prof
             *(index for each in selection.enabled for index in declared(instances[each], "indexes")),
         ],
     )
+    for plugin in profile.plugins.values():
+        plugin.set_profile(list(profile.plugins.values()))
     required = (plugin for plugin in profile.refreshing if plugin.refresh_required)
     profile.missing_data.update((plugin.name, "its first refresh has not finished") for plugin in required)
     return profile

@@ -28,7 +28,14 @@ POINTS: dict[str, type[Plugin]] = {
 
 MEANINGLESS = "DynamicResources"
 
-_BACKGROUND = (RefreshPlugin, ControllerPlugin)
+_BACKGROUND = (
+    RefreshPlugin,
+    ControllerPlugin,
+    framework.HoldPlugin,
+    framework.FairSharePlugin,
+    framework.VictimLimitPlugin,
+)
+_DEFAULT_NAMES = {plugin.name for plugin in DEFAULT_PLUGINS}
 _PREPARES = {"preFilter": "filter", "preScore": "score"}
 _LISTS = ("multiPoint", *POINTS, *_PREPARES, "permit")
 _ONLY_UPSTREAM = {("DefaultPreemption", "preEnqueue"), ("VolumeBinding", "preScore"), ("VolumeBinding", "score")}
@@ -50,7 +57,7 @@ class Selection:
     """Of each score plugin."""
     gangs: list[str]
     background: list[str]
-    """The plugins that refresh or control, wherever they are enabled."""
+    """The plugins at the points that have no list. They run there once they are enabled anywhere."""
 
     @property
     def enabled(self) -> list[str]:
@@ -70,7 +77,9 @@ class Selection:
         points = {point: at(base, self.points[point]) for point, base in POINTS.items()}
         points["queueSort"] = points["queueSort"][-1:]
         weights = {name: self.weights.get(name, 1) for name in points["score"]}
-        return Selection(points, weights, at(GangPlugin, self.gangs)[-1:], at(_BACKGROUND, self.background))
+        gangs = at(GangPlugin, self.gangs)
+        gangs = [name for name in gangs if name in _DEFAULT_NAMES or name == gangs[-1]]
+        return Selection(points, weights, gangs, at(_BACKGROUND, self.background))
 
 
 def select(plugins: Plugins, known: PluginClasses) -> Selection:
@@ -121,8 +130,8 @@ def selection_errors(selection: Selection) -> Iterator[FieldProblem]:
         yield ("queueSort",), f"a profile needs exactly one queue sort, and has {' and '.join(sorts) or 'none'}", fix
     if not selection.points["bind"]:
         yield ("bind",), "a profile needs a bind plugin", "enable DefaultBinder"
-    if len(selection.gangs) > 1:
-        yield (), f"{' and '.join(selection.gangs)} both place gangs", "enable only one"
+    if len(added := [name for name in selection.gangs if name not in _DEFAULT_NAMES]) > 1:
+        yield (), f"{' and '.join(added)} both place gangs", "enable only one"
 
 
 def list_warnings(plugins: Plugins, known: PluginClasses, selection: Selection) -> Iterator[FieldProblem]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from scheduler.cache.budgets import PendingDisruptions, PodSelectorIndex
 from scheduler.cache.events import Event, node_changes
+from scheduler.cache.holds import Hold, Holds
 from scheduler.cache.indexes import IndexRegistry
 from scheduler.cache.nodes import NodeTable
 from scheduler.cache.nominations import Nomination, Nominations
@@ -36,6 +37,8 @@ class Cache:
         self.clock = clock
         self._notify = listener
         self.scheduler_names: Collection[str] = ()
+        self.unavailable: dict[type, str] = {}
+        """Why each optional kind cannot be read, if it cannot."""
         self.indexes = IndexRegistry(clock)
         self.releases = Releases(self.indexes, clock)
         self.reservations = Reservations(lambda key: self.indexes.tell("reservation_changed", key))
@@ -51,6 +54,7 @@ class Cache:
         self.store = Store()
         self.placed = PodIndex(self.nodes, self.store.namespace_labels, self.indexes)
         self.nominations = Nominations(PodIndex(self.nodes, self.store.namespace_labels, self.indexes, nominal=True))
+        self.holds = Holds(self.nodes, self.nominations.index)
         self.services: PodSelectorIndex[Service] = PodSelectorIndex(self.placed)
         self.budgets: PodSelectorIndex[DisruptionBudget] = PodSelectorIndex(self.placed)
         self.pods: dict[str, Pod] = {}
@@ -172,6 +176,19 @@ class Cache:
         """Keeps room on a node for a pending pod. An empty name clears its nomination."""
         self._decided.add(pod.uid)
         self._set_nomination(pod.uid, Nomination(pod.on(node_name), guarded, awaited) if node_name else None)
+
+    def hold(self, key: Hashable, hold: Hold | None) -> None:
+        """Holds room under a key, or with None releases it."""
+        old = self.holds.set(key, hold)
+        for pod in old.pods if old else ():
+            self._notify(Event(Change.POD_LEFT, pod))
+
+    def focus(self, pod: Pod) -> None:
+        """Makes the nominees' tables hold what this pod must leave room for."""
+        self.nominations.focus(pod)
+        if self.holds.by_key:
+            promised = pod.uid in self.assumed or pod.uid in self.nominations.by_uid or bool(pod.nominated_node)
+            self.holds.focus(pod, exempt=promised)
 
     def nominated_node(self, uid: str) -> str:
         nomination = self.nominations.by_uid.get(uid)

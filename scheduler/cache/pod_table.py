@@ -26,6 +26,8 @@ class PodTable:
         self.priorities: dict[int, int] = {}
         self.row: Indexes = np.zeros(0, dtype=np.intp)
         self.priority: Numbers = np.zeros(0, dtype=np.int64)
+        self.mirror: Mask = np.zeros(0, dtype=np.bool_)
+        """Whether it only mirrors a static pod, so that deleting it frees nothing."""
         self.started: Numbers = np.zeros(0)
         self.due: Numbers = np.zeros(0)
         """When a terminating or evicted pod should be gone; infinity for the others."""
@@ -40,9 +42,10 @@ class PodTable:
             size = self.slots.size
             self.row, self.priority = padded(self.row, size, -1), padded(self.priority, size)
             self.started, self.due = padded(self.started, size), padded(self.due, size, math.inf)
-            self._rank = padded(self._rank, size)
+            self._rank, self.mirror = padded(self._rank, size), padded(self.mirror, size)
         self.row[slot] = row
         self.priority[slot] = pod.priority
+        self.mirror[slot] = "kubernetes.io/config.mirror" in pod.annotations
         self.on_node.add(row, slot)
         count(self.priorities, pod.priority, 1)
         self.columns.touch(slot)

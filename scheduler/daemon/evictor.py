@@ -7,6 +7,7 @@ from typing import Any
 
 import structlog
 
+from scheduler.assembly.plugin_api import eviction_of
 from scheduler.daemon.binding import Binder, read_back, write_deadline
 from scheduler.daemon.context import Context
 from scheduler.daemon.tasks import InFlightLimiter, Tasks
@@ -102,13 +103,7 @@ class Evictor:
 
     async def _request_eviction(self, pod: Pod, **options: Any) -> bool:
         """The server sets the DisruptionTarget condition itself, and only if it agrees."""
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        return await self._write("POST", pod, subresource="eviction", body=eviction, **options)
+        return await self._write("POST", pod, subresource="eviction", body=eviction_of(pod), **options)
 
     async def _write(self, method: str, pod: Pod, **options: Any) -> bool:
         """False if the pod is gone, also when another has taken its name.

@@ -1,8 +1,8 @@
 """Schedules the pods that HTTP extenders have a say in."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import structlog
 from scheduler.daemon.context import Context
 from scheduler.engine.observer import PluginError
 from scheduler.engine.results import ApprovedVictims, ExtenderResult, Plan, ScheduleResult, Unplaced
+from scheduler.engine.slices import TimedAttempt
 from scheduler.extenders import Extender, ExtenderError, Victims
 from scheduler.framework import Pod
 
@@ -25,7 +26,9 @@ class ExtenderRunner:
     The cluster may change during a call, so the engine always decides afterwards, on the cluster as it is then.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, finish: Callable[[TimedAttempt], Awaitable[list[ScheduleResult]]]) -> None:
+        """`finish` runs an attempt that has paused to its end."""
+        self._finish = finish
         self._context = context
         self._engine = context.engine
         consulted = (each for each in context.extenders if each.filters or each.prioritizes or each.preempts)
@@ -39,13 +42,14 @@ class ExtenderRunner:
         needed = tuple(each for each in self._extenders if any(each.wants(pod.resource_names) for pod in unit))
         # Extenders cannot help a gang that does not fit. Keeping it in flight would hide it from its later members.
         if needed and self._engine.is_in_gang(unit[0]):
-            results = self._engine.schedule(unit)
-            if all(isinstance(result, Unplaced) and not result.plan for result in results):
+            with closing(TimedAttempt(self._engine, unit)) as attempt:
+                results = attempt.run_slice()
+            if results and all(isinstance(result, Unplaced) and not result.plan for result in results):
                 return ()
         return needed
 
-    async def schedule(self, unit: Sequence[Pod]) -> tuple[list[Pod], list[ScheduleResult]]:
-        """Returns the unit's pods that are still pending, and their results. Commit them without awaiting."""
+    async def schedule(self, unit: Sequence[Pod]) -> tuple[Sequence[Pod], list[ScheduleResult], float]:
+        """Returns the pods that are still pending, their results and the engine's time. Commit without awaiting."""
         engine = self._engine
         try:
             answers = {
@@ -54,7 +58,9 @@ class ExtenderRunner:
                 if self._interested_in(pod)
             }
             while left := engine.current(unit):
-                results = engine.schedule(left, answers)
+                attempt = TimedAttempt(engine, left, answers)
+                if (results := attempt.run_slice()) is None:
+                    results = await self._finish(attempt)
                 unapproved = [
                     (result.pod, result.plan, answer)
                     for result in results
@@ -63,13 +69,13 @@ class ExtenderRunner:
                     if result.plan.plugin not in answer.approved
                 ]
                 if not unapproved:
-                    return left, results
+                    return attempt.unit, results, attempt.seconds
                 for pod, plan, answer in unapproved:
                     answer.approved[plan.plugin] = await self._approve_victims(pod, plan)
         except ExtenderError as error:
             left = engine.current(unit)
-            return left, [Unplaced(pod=pod, message=str(error), error=True) for pod in left]
-        return [], []
+            return left, [Unplaced(pod=pod, message=str(error), error=True) for pod in left], 0.0
+        return [], [], 0.0
 
     async def _filter_and_score(self, pod: Pod, *, alone: bool) -> ExtenderResult:
         cluster, extenders = self._engine.cluster, self._interested_in(pod)

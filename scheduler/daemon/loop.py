@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from scheduler.daemon.binding import Binder
 from scheduler.daemon.conditions import Conditions
@@ -14,11 +14,13 @@ from scheduler.daemon.extenders import ExtenderRunner
 from scheduler.daemon.plugin_tasks import keep_controlling
 from scheduler.daemon.tasks import InFlightLimiter, Tasks, background
 from scheduler.engine.results import Placement, ScheduleResult, Unplaced
+from scheduler.engine.slices import LIMIT_SECONDS, TimedAttempt
 from scheduler.extenders import Extender
 from scheduler.framework import ControllerPlugin, Pod
 
 MAX_WRITES_IN_FLIGHT = 48
 _BATCH_SECONDS = 0.005
+_LONG_BATCH_SECONDS = 0.05
 _PAUSED_POLL_SECONDS = 0.1
 _LAST_CONDITIONS_SECONDS = 0.5
 
@@ -38,7 +40,9 @@ class SchedulingLoop:
         self._scheduling = scheduling
         self._paused = paused
         self._limiter = InFlightLimiter(MAX_WRITES_IN_FLIGHT)
-        self._extenders = ExtenderRunner(context)
+        self._extenders = ExtenderRunner(context, self._finish)
+        self._slice_turn = asyncio.Lock()
+        self._last_slice_seconds = 0.0
         self._extender_queues: dict[tuple[Extender, ...], _ExtenderQueue] = {}
         self._arrivals = itertools.count()
         self.conditions = Conditions(context)
@@ -48,10 +52,15 @@ class SchedulingLoop:
     async def run(self) -> None:
         woken = asyncio.Event()
         self._engine.on_wake = woken.set
+        for keeper in self._engine.hold_keepers:
+            keeper.time_limit = LIMIT_SECONDS[0]
         while True:
             await self._wait_until_allowed()
+            began = time.monotonic()
             if self._schedule_batch():
-                await asyncio.sleep(0)
+                # One turn of the event loop would let the informers fall ever further behind a series of long steps.
+                took = time.monotonic() - began
+                await asyncio.sleep(took / 4 if took > _LONG_BATCH_SECONDS else 0)
                 continue
             woken.clear()
             seconds = self._engine.seconds_until_due()
@@ -73,11 +82,32 @@ class SchedulingLoop:
             if extenders := self._extenders.needed_by(unit):
                 self._queue_for(extenders).put_nowait((-unit[0].priority, next(self._arrivals), unit))
             else:
-                self._carry_out(unit, self._engine.schedule(unit), began)
+                attempt = TimedAttempt(self._engine, unit)
+                if (results := attempt.run_slice()) is None:
+                    self._scheduling.start(self._finish_and_carry_out(attempt, began))
+                else:
+                    self._carry_out(unit, results, began, attempt.seconds)
         return True
 
-    def _carry_out(self, unit: Sequence[Pod], results: Sequence[ScheduleResult], began: float) -> None:
-        self._engine.commit(unit, results)
+    async def _finish_and_carry_out(self, attempt: TimedAttempt, began: float) -> None:
+        results = await self._finish(attempt)
+        self._carry_out(attempt.unit, results, began, attempt.seconds)
+
+    async def _finish(self, attempt: TimedAttempt) -> list[ScheduleResult]:
+        """Runs a paused search to its end. All such searches take turns, and together get half of the time."""
+        with closing(attempt):
+            while True:
+                async with self._slice_turn:
+                    await asyncio.sleep(self._last_slice_seconds)
+                    await self._wait_until_allowed()
+                    before = attempt.seconds
+                    results = attempt.run_slice()
+                    self._last_slice_seconds = attempt.seconds - before
+                if results is not None:
+                    return results
+
+    def _carry_out(self, unit: Sequence[Pod], results: Sequence[ScheduleResult], began: float, seconds: float) -> None:
+        self._engine.commit(unit, results, seconds)
         unplaced: list[Unplaced] = []
         for result in results:
             if isinstance(result, Placement):
@@ -103,7 +133,8 @@ class SchedulingLoop:
             _, _, unit = await queue.get()
             await self._wait_until_allowed()
             began = time.monotonic()
-            self._carry_out(*await self._extenders.schedule(unit), began)
+            unit, results, seconds = await self._extenders.schedule(unit)
+            self._carry_out(unit, results, began, seconds)
             await asyncio.sleep(0)  # Nothing above yields for a pod that fits nowhere.
 
     def pod_seen(self, pod: Pod) -> None:

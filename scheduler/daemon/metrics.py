@@ -13,6 +13,7 @@ from scheduler.engine.observer import Observer, PluginError
 from scheduler.engine.queue import Entry, State
 from scheduler.kube.events import EventRecorder
 from scheduler.model.kinds import AnyObject
+from scheduler.model.pod import Pod
 from scheduler.model.resource import Resource
 
 log = structlog.get_logger()
@@ -97,6 +98,9 @@ class Metrics(Observer):
         self.kubelet_rejections = counters(
             "berth_kubelet_rejections_total", "Berth's pods that a kubelet refused to run.", "reason"
         )
+        self._set_aside = counters(
+            "berth_set_aside_total", "Attempts that were stopped for taking too long.", "profile"
+        )
         self._plugin_errors = counters(
             "berth_plugin_errors_total", "Calls that raised or returned nonsense.", "plugin", "extension_point"
         )
@@ -123,6 +127,7 @@ class Metrics(Observer):
         """A counter that first appears at 1 hides that step from `rate`."""
         self.registry.register(PluginGauges(engine, self))
         for name, profile in engine.profiles.items():
+            self._set_aside(name)
             for result in ("scheduled", "unschedulable", "error"):
                 self._attempts(result, name)
             for plugin in profile.post_filters:
@@ -166,6 +171,10 @@ class Metrics(Observer):
         self._plugin_errors(error.plugin, error.point).inc()
         if self._may_log("failed", error.plugin, error.point):
             log.error("a plugin failed", plugin=error.plugin, point=error.point, exc_info=error.__cause__)
+
+    def set_aside(self, pod: Pod, seconds: float) -> None:
+        self._set_aside(pod.scheduler_name).inc()
+        log.warning("set a pod aside, because its attempt took too long", pod=str(pod), seconds=round(seconds, 3))
 
     def cache_rebuilt(self, item: AnyObject, error: Exception) -> None:
         where = {"resource": str(item.resource), "namespace": item.namespace, "name": item.name}

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,18 @@ from scheduler.engine.preemption.post_filter import PostFilterResult, PostFilter
 from scheduler.engine.profile import Profile
 from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced, pods_to_leave
 from scheduler.engine.scoring import Scores, score_nodes
-from scheduler.framework import Area, Indexes, Mask, Pod, Rejection, count_reasons, summarize
+from scheduler.framework import Area, Indexes, Mask, Pod, Refusal, Rejection, count_reasons, summarize
 from scheduler.framework.findings import first_failures
 
 # Each conflict rules out a whole topology domain, so only a rule that goes node by node causes this many.
 _MAX_CONFLICTS = 64
 _GUARD = "nominated pods"
+
+
+class ReserveRefused(Exception):
+    def __init__(self, plugin: str, reason: str) -> None:
+        super().__init__(reason)
+        self.plugin = plugin
 
 
 class Cycle:
@@ -45,8 +52,8 @@ class Cycle:
         self, pod: Pod, limits: PreemptionLimits | None, extenders: ExtenderResult | None, area: Area | None = None
     ) -> ScheduleResult:
         """PostFilter runs only if `limits` are given. `area` confines a member of a gang. Raises PluginError."""
-        if pod.unsupported:
-            message = f"Berth does not support {', '.join(pod.unsupported)}, so it will not bind this pod"
+        if pod.unsupported and (unsupported := self.profile.unsupported(pod)):
+            message = f"Berth does not support {', '.join(unsupported)}, so it will not bind this pod"
             return Unplaced(pod=pod, message=message, area=area)
         if self.profile.missing_data:
             return Unplaced(pod=pod, message="; ".join(self.profile.waiting_for), rejectors=frozenset(["refresh"]))
@@ -54,16 +61,21 @@ class Cycle:
         if not self.cluster.node_count:
             return Unplaced(pod=pod, message="no nodes available to schedule pods")
         filtered = self.filter(pod, area)
+        feasible = bool(self.cache.holds.counted) and bool(filtered.passing.any())
         stale = self._apply_extender_filters(filtered, extenders) if extenders else False
-        if (row := self._select_node(pod, filtered, extenders)) is not None:
-            return Placement(pod, self.cluster.node(row).name, self.reserve(pod, row), area)
+        if selected := self._select_node(pod, filtered, extenders):
+            return Placement(pod, *selected, area)
 
         findings, count = list(first_failures(filtered.findings)), self.cluster.node_count
         message = summarize(count, count_reasons(findings))
         if filtered.refusal:
             message = f"0/{count} nodes are available: {filtered.refusal}."
         preemption = PostFilterResult(stale=stale)
-        if limits and self.profile.post_filters and not stale:
+        if not feasible and (holds := self._holds_in_the_way(pod, area)):
+            # Nobody is evicted for a pod that only has to wait until the room is released.
+            preemption.messages += holds.values()
+            preemption.rejectors.update(name for name, _ in holds)
+        elif limits and self.profile.post_filters and not stale:
             resolvable = self.cluster.nodes
             for finding in findings:
                 resolvable = resolvable & ~finding.unresolvable
@@ -85,10 +97,23 @@ class Cycle:
         nodes = self.cluster.nodes
         tried = nodes & area.nodes if area and not every_rule else nodes
         filtered = self.filters.run(pod, tried, every_rule=every_rule, timed=True)
-        if area and self.profile.gangs:
+        if area and (plugin := self.profile.gang_plugin(pod)):
             outside = Rejection(~area.nodes, f"node(s) were outside the gang's {area.name}", resolvable=False)
-            filtered.reject(self.profile.gangs.name, outside, nodes)
+            filtered.reject(plugin.name, outside, nodes)
         return filtered
+
+    def _holds_in_the_way(self, pod: Pod, area: Area | None) -> dict[Any, str]:
+        """By key, the description of each hold that keeps the pod off a node that it would otherwise fit on."""
+        if not (counted := dict(self.cache.holds.counted)):
+            return {}
+        with self.filters.ignoring_holds():
+            passing = self.filters.run(pod, self.cluster.nodes & area.nodes if area else self.cluster.nodes).passing
+        if not passing.any():
+            return {}
+        near = {
+            key: hold for key, hold in counted.items() if any(passing[self.cluster.row(p.node_name)] for p in hold.pods)
+        }
+        return {key: hold.description for key, hold in (near or counted).items()}
 
     def _apply_extender_filters(self, filtered: FilterResult, extenders: ExtenderResult) -> bool:
         """Returns whether their answer is stale, because a node that they were not offered has become feasible."""
@@ -103,15 +128,24 @@ class Cycle:
         filtered.rule_out("extender", unseen, "node(s) became feasible after the extender was asked")
         return bool(unseen.any())
 
-    def _select_node(self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None) -> int | None:
-        """The row of the best feasible node on which the pod would not block a nominated pod."""
+    def _select_node(
+        self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None
+    ) -> tuple[str, Mapping[Hashable, object]] | None:
+        """The best feasible node on which the pod blocks no nominated pod and Reserve agrees, and what it reserved."""
+        plugin = reason = ""
         for _ in range(_MAX_CONFLICTS):
-            row = self._best_node(pod, filtered, extenders)
-            if row is None or (conflict := self._guard.conflict(pod, self.cluster.node(row).name)) is None:
-                return row
-            filtered.rule_out(_GUARD, conflict.nodes, conflict.reason)
-        assert conflict
-        filtered.rule_out(_GUARD, filtered.passing, conflict.reason)
+            if (row := self._best_node(pod, filtered, extenders)) is None:
+                return None
+            name = self.cluster.node(row).name
+            if conflict := self._guard.conflict(pod, name):
+                plugin, nodes, reason = _GUARD, conflict.nodes, conflict.reason
+            else:
+                try:
+                    return name, self.reserve(pod, row)
+                except ReserveRefused as refused:
+                    plugin, nodes, reason = refused.plugin, self.cluster.named([name]), str(refused)
+            filtered.rule_out(plugin, nodes, reason)
+        filtered.rule_out(plugin, filtered.passing, reason)
         return None
 
     def _best_node(self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None) -> int | None:
@@ -130,12 +164,18 @@ class Cycle:
         return score_nodes(pod, rows, self.cluster, self.profile, self._observer)
 
     def reserve(self, pod: Pod, row: int) -> Mapping[Hashable, object]:
+        """Raises ReserveRefused."""
         reserved: dict[Hashable, object] = {}
         with Step(self._observer, "Reserve", self.profile.name) as step:
             for plugin in self.profile.reserve:
                 step.running(plugin)
-                reserved.update(plugin.reserve(pod, self.cluster, row))
-        return reserved
+                if isinstance(answer := plugin.reserve(pod, self.cluster, row), Refusal):
+                    refused = ReserveRefused(plugin.name, answer.reason)
+                    break
+                reserved.update(answer)
+            else:
+                return reserved
+        raise refused
 
     def _post_filter(
         self, pod: Pod, resolvable: Mask, limits: PreemptionLimits, extenders: ExtenderResult | None

@@ -1,6 +1,7 @@
 """The scheduler without any I/O. The daemon, `explain`, `simulate` and the test harness all drive it."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Generator, Hashable, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from random import Random
@@ -10,6 +11,7 @@ from scheduler.cache.cache import Cache, Clock
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.gangs.pending import PendingGangs
 from scheduler.engine.gangs.search import schedule_gang
+from scheduler.engine.holds import HoldKeeper
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.preemption.attempt import PreemptionLimits
 from scheduler.engine.preemption.guard import NominationGuard
@@ -17,7 +19,7 @@ from scheduler.engine.profile import Profile
 from scheduler.engine.queue import Entry, Queue, State
 from scheduler.engine.queue.unschedulable import AnyChange, UnschedulablePods
 from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced
-from scheduler.framework import Change, Cluster, Event, Mask, Plugin, Pod
+from scheduler.framework import Change, Cluster, Event, FairSharePlugin, HoldPlugin, Mask, Plugin, Pod
 from scheduler.framework.cluster import declare_indexes
 from scheduler.model.kinds import AnyObject
 
@@ -25,6 +27,7 @@ from scheduler.model.kinds import AnyObject
 _SPARED_SECONDS = 30.0
 # A nominee whose attempts keep ending in errors gives its room up after this many.
 _ERRORS_WHILE_NOMINATED = 3
+_HOLDS_SECONDS = 1.0
 _NODE_CHANGES = frozenset(Change.NODE_REMOVED | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_ALLOCATABLE)
 _POD_STATUS = {"resource_version", "phase", "reason", "started", "nominated_node", "unscheduled", "raw"}
 _spec_and_metadata = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _POD_STATUS))
@@ -53,7 +56,7 @@ class Engine:
         backoff: tuple[float, float] = (1, 10),
         observer: Observer | None = None,
     ) -> None:
-        self._observer = observer = observer or Observer()
+        self.observer = observer = observer or Observer()
         self.on_wake: Callable[[], None] = lambda: None
         """Called whenever `next_unit` or `seconds_until_due` may have a new answer."""
         self.profiles = {profile.name: profile for profile in profiles}
@@ -69,16 +72,19 @@ class Engine:
         guard = NominationGuard(self.cache, lambda pod: self.cycle_of(pod).filters, observer)
         self.cycles = {profile.name: Cycle(self.cache, profile, guard, random, observer) for profile in profiles}
         self._unschedulable = UnschedulablePods(self.cluster, observer)
+        self._fair_share = next((each for each in self.plugins.values() if isinstance(each, FairSharePlugin)), None)
         self.queue = Queue(
             clock=clock,
             unschedulable=self._unschedulable,
             sort_key=self._sort_key,
+            share=self._share if self._fair_share else None,
             gated_by=self._gated_by,
             backoff=backoff,
             observer=observer,
         )
         self._any_change = AnyChange()
         self.gangs = PendingGangs(profiles, self.queue.entries, self.cluster, observer)
+        self.hold_keepers = [HoldKeeper(self, each) for each in self.plugins.values() if isinstance(each, HoldPlugin)]
         self._spared: dict[str, float] = {}
         self._to_recheck: set[str] = set()
         """The assumed pods whose node has changed since it was chosen."""
@@ -109,13 +115,14 @@ class Engine:
 
     def backlog(self) -> Backlog:
         now, ungated = self.cache.clock(), (each for each in self.queue.entries.values() if each.state != State.GATED)
-        since = (each.first_active if each.pod.unscheduled is None else each.pod.created for each in ungated)
+        since = (each.waiting_since for each in ungated)
         return Backlog(self.queue.sizes, len(self.cache.assumed), max(0.0, now - min(filter(None, since), default=now)))
 
     def seconds_until_due(self) -> float | None:
         """How long the caller may sleep after `next_unit` gave nothing, unless `on_wake` is called."""
         due = self.queue.next_due()
-        return None if due is None else due - self.cache.clock()
+        times = [] if due is None else [due - self.cache.clock()]
+        return min([*times, _HOLDS_SECONDS] if self.hold_keepers else times, default=None)
 
     def put(self, item: AnyObject) -> None:
         try:
@@ -136,9 +143,18 @@ class Engine:
 
     def _rebuild_cache(self, item: AnyObject, error: Exception, *, removed: bool) -> None:
         """The change may be half applied, and may not have woken the pods that it helps."""
-        self._observer.cache_rebuilt(item, error)
+        self.observer.cache_rebuilt(item, error)
         self.cache.rebuild(item, removed=removed)
         self._to_recheck.update(self.cache.assumed)
+        self._wake_all()
+
+    def set_unavailable(self, kind: type, reason: str) -> None:
+        """Says why an optional kind cannot be read, or with an empty reason that it has been listed."""
+        if self.cache.unavailable.get(kind, "") != reason:
+            self.cache.unavailable[kind] = reason
+            self._wake_all()
+
+    def _wake_all(self) -> None:
         for entry in list(self.queue.entries.values()):
             if entry.state in (State.UNSCHEDULABLE, State.GATED):
                 self.queue.release(entry, "ForceActivate")
@@ -156,11 +172,11 @@ class Engine:
             return
         self.gangs.add(pod)
         if entry is None:
-            self.queue.add(pod)
+            self.queue.add(pod, self.gangs.key(pod))
             return
         old, entry.pod = entry.pod, pod
         if _spec_and_metadata(old) != _spec_and_metadata(pod):
-            entry.edited = True
+            entry.edited, entry.gang = True, self.gangs.key(pod)
             if entry.state is not State.IN_FLIGHT:
                 self.queue.release(entry, "UnschedulablePodUpdate")
 
@@ -194,8 +210,13 @@ class Engine:
         if cache.assumed and not (pod and (pod.uid in cache.assumed or pod.uid not in cache.placed.table.slot_of)):
             self._to_recheck.update(other.uid for other in self.cluster.pods_on(name) if other.uid in cache.assumed)
 
+    def update_holds(self) -> None:
+        for keeper in self.hold_keepers:
+            keeper.update()
+
     def next_unit(self) -> list[Pod]:
         """The next pod to schedule, or all waiting members of its gang. Empty if none is ready."""
+        self.update_holds()
         entry = self.queue.pop()
         if entry is None:
             return []
@@ -209,16 +230,47 @@ class Engine:
         return self.gangs.unit_of(pod)
 
     def schedule(
-        self, unit: Sequence[Pod], from_extenders: Mapping[str, ExtenderResult] | None = None
+        self,
+        unit: Sequence[Pod],
+        from_extenders: Mapping[str, ExtenderResult] | None = None,
+        *,
+        preempting: bool = True,
     ) -> list[ScheduleResult]:
-        """Decides where the unit goes, and changes nothing. `from_extenders` is by pod UID."""
-        first, cycle, extenders = unit[0], self.cycle_of(unit[0]), from_extenders or {}
+        """Decides where the unit goes, however long that takes, and changes nothing. `from_extenders` is by pod UID."""
+        steps = self.schedule_in_slices(unit, from_extenders or {}, lambda: False, preempting=preempting)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as done:
+            results: list[ScheduleResult] = done.value
+            return results
+
+    def schedule_in_slices(
+        self,
+        unit: Sequence[Pod],
+        extenders: Mapping[str, ExtenderResult],
+        should_pause: Callable[[], bool],
+        *,
+        preempting: bool = True,
+    ) -> Generator[None, None, list[ScheduleResult]]:
+        """The same, but a gang's search yields when `should_pause` says so. `engine.slices` drives it."""
+        first, cycle, limits = unit[0], self.cycle_of(unit[0]), self._limits(unit) if preempting else None
         try:
             if gang := self.gangs.ask(first):
-                return schedule_gang(unit, gang, cycle, self.gangs, self._limits(unit), extenders)
-            return [cycle.schedule(first, self._limits(unit), extenders.get(first.uid))]
+                return (yield from schedule_gang(unit, gang, cycle, self.gangs, limits, extenders, should_pause))
+            return [cycle.schedule(first, limits, extenders.get(first.uid))]
         except PluginError as error:
             return [Unplaced(pod=pod, message=str(error), error=True) for pod in unit]
+
+    def is_unchanged(self, unit: Sequence[Pod]) -> bool:
+        """Whether every pod of a unit in flight is still there, and has not been edited."""
+        entries = (self.queue.entries.get(pod.uid) for pod in unit)
+        return all(entry and entry.state is State.IN_FLIGHT and not entry.edited for entry in entries)
+
+    def members_needed(self, placed: Sequence[Pod]) -> int:
+        """How many of a unit's pods, just assumed, must be bound for any of them to be of use."""
+        gang = self.gangs.gang_of(placed[0])
+        return max(1, gang.min_members - (len(gang.placed) - len(placed))) if gang else 1
 
     def _limits(self, unit: Sequence[Pod]) -> PreemptionLimits:
         if self._spared:
@@ -227,7 +279,7 @@ class Engine:
         entries = [self.queue.entries[pod.uid] for pod in unit if pod.uid in self.queue.entries]
         rounds = max((entry.rounds for entry in entries), key=lambda rounds: rounds.total(), default=None)
         return PreemptionLimits(
-            below_priority=min(pod.priority for pod in unit), spared=self._spared, rounds=rounds or {}
+            below_priority=min(pod.priority for pod in unit), spared=self._spared, rounds=rounds or {}, unit=unit
         )
 
     def current(self, unit: Sequence[Pod]) -> list[Pod]:
@@ -235,10 +287,10 @@ class Engine:
         entries = (self.queue.entries.get(pod.uid) for pod in unit)
         return [entry.pod for entry in entries if entry and entry.state is State.IN_FLIGHT]
 
-    def commit(self, unit: Sequence[Pod], results: Sequence[ScheduleResult]) -> None:
+    def commit(self, unit: Sequence[Pod], results: Sequence[ScheduleResult], seconds: float = 0.0) -> None:
         """Assumes, nominates or requeues each pod. Nothing may change between `schedule` and this call.
 
-        If there are victims, the whole unit stays in flight until `evictions_over`.
+        If there are victims, the whole unit stays in flight until `evictions_over`. `seconds` is what the attempt took.
         """
         self.on_wake()
         evicting = False
@@ -254,8 +306,12 @@ class Engine:
         # A nomination that one member just lost may have blocked the others, and no event wakes a pod in flight.
         freed = any(self.cache.nominated_node(uid) != node for uid, node in held.items())
         by_uid = {result.pod.uid: result for result in results}
-        for pod in unit:
-            entry, outcome = self.queue.entries[pod.uid], by_uid.get(pod.uid)
+        entries = [self.queue.entries[pod.uid] for pod in unit]
+        if entries:
+            self.queue.record_time(entries, seconds, failed=not (evicting or isinstance(results[0], Placement)))
+        for entry in entries:
+            outcome = by_uid.get(entry.pod.uid)
+            entry.set_aside = entry.set_aside + 1 if isinstance(outcome, Unplaced) and outcome.set_aside else 0
             if outcome is None:
                 self.queue.release(entry, "GangPlaced")
             elif evicting or isinstance(outcome, Placement):
@@ -288,7 +344,12 @@ class Engine:
             group_key = pod.shape
         times = [*self._spared.values(), *([result.retry_at] if result.retry_at else [])]
         self.queue.add_unschedulable(
-            entry, rejectors, group_key=group_key, use_hints=alone, until=min(times, default=None)
+            entry,
+            rejectors,
+            group_key=group_key,
+            use_hints=alone,
+            may_help=result.may_help,
+            until=min(times, default=None),
         )
 
     def still_fits(self, pod: Pod) -> bool:
@@ -353,14 +414,21 @@ class Engine:
         """The profile's order, but members of a partly placed gang go first among pods with an equal first key."""
         plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self.gangs.gang_of(entry.pod)
         first, rest = float("inf"), [entry.queued_at]
-        with suppress(PluginError), Step(self._observer, "QueueSort") as step:
+        with suppress(PluginError), Step(self.observer, "QueueSort") as step:
             step.running(plugin)
             first, *rest = map(float, plugin.sort_key(entry.pod, entry.queued_at, self.cluster))
         return first, not (gang and 0 < len(gang.placed) < gang.min_members), *rest
 
+    def _share(self, namespace: str) -> float:
+        assert self._fair_share
+        with suppress(PluginError), Step(self.observer, "FairShare") as step:
+            step.running(self._fair_share)
+            return float(self._fair_share.share(namespace, self.cluster))
+        return math.inf
+
     def _gated_by(self, pod: Pod) -> Plugin | None:
         for plugin in self.cycle_of(pod).profile.pre_enqueue:
-            with suppress(PluginError), Step(self._observer, "PreEnqueue") as step:
+            with suppress(PluginError), Step(self.observer, "PreEnqueue") as step:
                 step.running(plugin)
                 if plugin.pre_enqueue(pod, self.cluster) is None:
                     continue

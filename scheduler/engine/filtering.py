@@ -65,7 +65,7 @@ class Filters:
 
         A node is dropped at the first plugin that it fails, unless `every_rule` is set.
         """
-        self._cache.nominations.focus(pod)
+        self._cache.focus(pod)
         filtered = FilterResult(nodes)
         profile = self.profile.name if timed else ""
         if self._cache.nominations.index.table.pods:
@@ -76,6 +76,15 @@ class Filters:
             profile = ""
         self._run_plugins(pod, self.cluster, filtered, nodes if every_rule else None, profile)
         return filtered
+
+    @contextmanager
+    def ignoring_holds(self) -> Iterator[None]:
+        holds, before = self._cache.holds, self._cache.holds.ignored
+        holds.ignored = True
+        try:
+            yield
+        finally:
+            holds.ignored = before
 
     def on_node(self, pod: Pod, node_name: str) -> FilterResult:
         return self.run(pod, self.cluster.named([node_name]))

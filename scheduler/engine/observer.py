@@ -1,9 +1,10 @@
 """The engine's hooks for metrics and logs, and the guard that turns a plugin's exception into a PluginError."""
 
+import math
 from time import perf_counter
 from types import TracebackType
 
-from scheduler.framework import Plugin
+from scheduler.framework import Plugin, Pod
 from scheduler.model.kinds import AnyObject
 
 SLOW_SECONDS = 0.1
@@ -17,8 +18,20 @@ class PluginError(Exception):
         self.__cause__ = cause
 
 
+class OutOfTime(BaseException):
+    """Stops an attempt between two plugin calls. It is no Exception, so that no plugin catches it or is blamed."""
+
+    def __init__(self, point: str) -> None:
+        self.point = point
+
+
 class Observer:
     """Is told what the engine does. This class ignores it, and the daemon's subclass writes metrics and logs."""
+
+    deadline = math.inf
+    """By `perf_counter`: when the attempt under way must stop. Only the daemon sets one."""
+
+    def set_aside(self, pod: Pod, seconds: float) -> None: ...
 
     def extension_point(self, point: str, status: str, profile: str, seconds: float) -> None: ...
 
@@ -55,6 +68,8 @@ class Step:
         if now - self._switched > SLOW_SECONDS and self._plugin:
             self._observer.plugin_slow(self._plugin, self._point, now - self._switched)
         self._plugin, self._switched = plugin.name if plugin else "", now
+        if plugin and now > self._observer.deadline:
+            raise OutOfTime(self._point)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         plugin = self._plugin

@@ -33,7 +33,8 @@ class Profile:
     name: str
     queue_sort: QueueSortPlugin
     pre_enqueue: Sequence[PreEnqueuePlugin] = ()
-    gangs: GangPlugin | None = None
+    gangs: Sequence[GangPlugin] = ()
+    """A pod belongs to the first that names a gang for it."""
     filters: Sequence[FilterPlugin[Any]] = ()
     post_filters: Sequence[PostFilterPlugin] = ()
     scores: Sequence[tuple[ScorePlugin[Any], int]] = ()
@@ -43,20 +44,32 @@ class Profile:
     bind: Sequence[BindPlugin] = ()
     post_bind: Sequence[PostBindPlugin] = ()
     background: Sequence[Plugin] = ()
-    """The plugins with a `refresh` or a `control`."""
+    """The plugins at the points that a configuration has no list for, such as `refresh` and `holds`."""
     indexes: Sequence[type[Index]] = ()
     missing_data: dict[str, str] = field(default_factory=dict)
     """For each plugin whose required `refresh` has not succeeded yet, why. The profile schedules nothing meanwhile."""
 
     @cached_property
     def plugins(self) -> dict[str, Plugin]:
-        found: list[Plugin | None] = [*self.pre_enqueue, self.queue_sort, self.gangs, *self.filters, *self.post_filters]
+        found: list[Plugin] = [*self.pre_enqueue, self.queue_sort, *self.gangs, *self.filters, *self.post_filters]
         found += [*(plugin for plugin, _ in self.scores), *self.reserve, *self.pre_bind, *self.bind, *self.post_bind]
-        return {plugin.name: plugin for plugin in (*found, *self.background) if plugin is not None}
+        return {plugin.name: plugin for plugin in (*found, *self.background)}
+
+    def at(self, point: type) -> list[Any]:
+        """Those of `background` that implement an extension point."""
+        return [plugin for plugin in self.background if isinstance(plugin, point)]
 
     @property
     def refreshing(self) -> list[RefreshPlugin]:
-        return [plugin for plugin in self.background if isinstance(plugin, RefreshPlugin)]
+        return self.at(RefreshPlugin)
+
+    def gang_plugin(self, pod: Pod) -> GangPlugin | None:
+        return next((plugin for plugin in self.gangs if plugin.gang_name(pod)), None)
+
+    def unsupported(self, pod: Pod) -> list[str]:
+        """What the pod asks for that none of these plugins honours."""
+        plugins = (*self.filters, *self.gangs)
+        return [name for name in pod.unsupported if not any(name in plugin.pod_fields for plugin in plugins)]
 
     @property
     def permissions(self) -> list[Permission]:
@@ -75,11 +88,12 @@ class Profile:
         return replace(
             self,
             pre_enqueue=[each for each in self.pre_enqueue if each.name not in names],
-            gangs=None if self.gangs and self.gangs.name in names else self.gangs,
+            gangs=[each for each in self.gangs if each.name not in names],
             filters=[each for each in self.filters if each.name not in names or each.name in still_filtering],
             post_filters=[each for each in self.post_filters if each.name not in names],
             scores=[(each, weight) for each, weight in self.scores if each.name not in names],
             reserve=[each for each in self.reserve if each.name not in names],
+            background=[each for each in self.background if each.name not in names],
         )
 
 

@@ -1,9 +1,9 @@
 """What the engine decides, and what extenders may tell it first."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from scheduler.framework import Area, Candidate, Pod, Victim
+from scheduler.framework import Area, Candidate, Event, Pod, Victim
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,10 @@ class Unplaced:
     retry_at: float | None = None
     plan: Plan | None = None
     area: Area | None = None
+    may_help: Callable[[Event], bool] | None = None
+    """For a gang, whose rejectors' hints cannot be used: a cheap test that an event must also pass to wake it."""
+    set_aside: bool = False
+    """The attempt was stopped because it took too long. It counts as an error."""
     shortfall: "GangPlacement | None" = None
     """For a gang that does not fit, the try that placed the most members."""
 

@@ -3,6 +3,7 @@
 from scheduler.cache.collections import MultiMap
 from scheduler.cache.columns import Categories, Columns, Indexes, Mask, Numbers, Rows
 from scheduler.cache.events import Event
+from scheduler.cache.holds import Hold
 from scheduler.cache.nodes import Topology
 from scheduler.cache.pod_table import PodSet
 from scheduler.cache.trial import STUCK_AFTER
@@ -16,10 +17,12 @@ from scheduler.framework.plugin import (
     Area,
     BindPlugin,
     ControllerPlugin,
+    FairSharePlugin,
     FilterPlugin,
     Gang,
     GangPlugin,
     Hint,
+    HoldPlugin,
     Plugin,
     PluginArgs,
     PostBindPlugin,
@@ -31,22 +34,33 @@ from scheduler.framework.plugin import (
     ReservePlugin,
     Sample,
     ScorePlugin,
+    VictimLimit,
+    VictimLimitPlugin,
 )
 from scheduler.framework.preemption import Attempt, Candidate, Proposal, Trial, Victim
 from scheduler.framework.results import MAX_SCORE, SKIP, Blockers, Narrowed, Refusal, Rejection, Skip, normalized
 from scheduler.framework.storage import Storage, VolumeHold
+from scheduler.framework.waiting import Unit, Waiting
 from scheduler.model.change import ANY_CHANGE, Change
 from scheduler.model.disks import VolumeId
 from scheduler.model.groups import DisruptionBudget, Namespace, PodGroup, Service
 from scheduler.model.meta import Fields, Object
 from scheduler.model.names import is_qualified_name
-from scheduler.model.node import Node, Taint
+from scheduler.model.node import Node, Taint, Toleration
 from scheduler.model.pod import Pod
 from scheduler.model.quantity import Quantity, format_amount, parse_amount
 from scheduler.model.requests import is_extended
 from scheduler.model.resource import Permission, Resource
 from scheduler.model.rules import AffinityTerm, NodeAffinityFields, SpreadConstraint, SpreadFields
-from scheduler.model.selectors import NodeSelector, NodeTerm, PodSelector, Requirement, Selector, SelectorFields
+from scheduler.model.selectors import (
+    NodeSelector,
+    NodeSelectorFields,
+    NodeTerm,
+    PodSelector,
+    Requirement,
+    Selector,
+    SelectorFields,
+)
 from scheduler.model.storage import Claim, ClaimRef, StorageClass, Volume
 
 __all__ = [
@@ -72,6 +86,7 @@ __all__ = [
     "ControllerPlugin",
     "DisruptionBudget",
     "Event",
+    "FairSharePlugin",
     "Fields",
     "FilterPlugin",
     "Finding",
@@ -79,6 +94,8 @@ __all__ = [
     "GangIndex",
     "GangPlugin",
     "Hint",
+    "Hold",
+    "HoldPlugin",
     "Index",
     "Indexes",
     "Mask",
@@ -90,6 +107,7 @@ __all__ = [
     "NodeFilter",
     "NodeScore",
     "NodeSelector",
+    "NodeSelectorFields",
     "NodeTerm",
     "Numbers",
     "Object",
@@ -128,12 +146,17 @@ __all__ = [
     "Storage",
     "StorageClass",
     "Taint",
+    "Toleration",
     "Topology",
     "Trial",
+    "Unit",
     "Victim",
+    "VictimLimit",
+    "VictimLimitPlugin",
     "Volume",
     "VolumeHold",
     "VolumeId",
+    "Waiting",
     "count_reasons",
     "format_amount",
     "is_extended",

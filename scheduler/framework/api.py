@@ -36,13 +36,29 @@ class Api(Protocol):
     ) -> Sequence[dict[str, Any]]:
         """Every object of a collection, whole and fresh from the server."""
 
-    async def patch(self, item: Pod | Node | Object, changes: Mapping[str, Any]) -> None:
-        """Applies a JSON merge patch, unless the object has changed since `item` was read."""
+    async def patch(self, item: Pod | Node | Object, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Applies a JSON merge patch, unless the object has changed since `item` was read. Returns the result."""
 
     async def patch_status(
-        self, item: Pod | Node | Object, changes: Mapping[str, Any], *, if_unchanged: bool = True
-    ) -> None:
-        """The same for the fields of its status. Without `if_unchanged`, only the UID must still be the same."""
+        self,
+        item: Pod | Node | Object,
+        changes: Mapping[str, Any],
+        *,
+        if_unchanged: bool = True,
+        strategic: bool = False,
+    ) -> dict[str, Any]:
+        """The same for the fields of its status. Without `if_unchanged`, only the UID must still be the same.
+
+        `strategic` makes it a strategic merge patch, which only Kubernetes' own kinds accept.
+        """
+
+    async def create(self, resource: Resource, manifest: Mapping[str, Any], namespace: str = "") -> dict[str, Any]: ...
+
+    async def delete(self, item: Object) -> None:
+        """Deletes the object, unless another has taken its name."""
+
+    async def evict(self, pod: Pod) -> None:
+        """Asks the Eviction API, which refuses with status 429 to violate a disruption budget."""
 
     def event(
         self, item: Pod | Node | Object, reason: str, note: str, *, warning: bool = False, scheduler_name: str = ""

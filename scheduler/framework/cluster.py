@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import Columns, Mask, Numbers
+from scheduler.cache.holds import Hold, is_hold
 from scheduler.cache.nodes import Capacity, Topology
 from scheduler.cache.pod_index import PodIndex, claim_key, disk_keys, port_keys
 from scheduler.cache.pod_queries import PodQuery
@@ -165,6 +166,19 @@ class Cluster:
 
     def nominated_node(self, pod: Pod) -> str:
         return self._cache.nominated_node(pod.uid)
+
+    @property
+    def holds(self) -> Collection[Hold]:
+        """All the room that is being held in memory."""
+        return self._cache.holds.by_key.values()
+
+    def is_hold(self, pod: Pod) -> bool:
+        """Whether a pod that counts as a nominee only stands for held room."""
+        return is_hold(pod)
+
+    def unavailable(self, kind: type[Object]) -> str:
+        """Why an optional kind cannot be read, or an empty string if it can."""
+        return self._cache.unavailable.get(kind, "")
 
     @property
     def scheduler_names(self) -> Collection[str]:

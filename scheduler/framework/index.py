@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import TYPE_CHECKING, ClassVar
 
 from scheduler.cache.columns import Numbers
@@ -88,3 +88,11 @@ class GangIndex(Index, ABC):
     @abstractmethod
     def spare(self, number: int) -> int:
         """How many more members the gang can lose and still have its minimum."""
+
+    @abstractmethod
+    def members(self, number: int) -> Collection[Pod]:
+        """The gang's placed pods that are not terminating or being evicted."""
+
+    def evicted_together(self, number: int) -> bool:
+        """Whether evicting one member means evicting them all."""
+        return False

@@ -14,11 +14,13 @@ from pydantic.alias_generators import to_camel
 
 from scheduler.cache.columns import Indexes, Mask, Numbers
 from scheduler.cache.events import Event
+from scheduler.cache.holds import Hold
 from scheduler.framework.api import Api, Binding
 from scheduler.framework.cluster import Cluster
 from scheduler.framework.index import Index
 from scheduler.framework.preemption import Attempt, Proposal
 from scheduler.framework.results import Narrowed, Refusal, Rejection, Skip
+from scheduler.framework.waiting import Waiting
 from scheduler.model.change import ANY_CHANGE, Change
 from scheduler.model.meta import Object
 from scheduler.model.pod import Pod
@@ -59,6 +61,8 @@ class Plugin(ABC):
     """What RBAC must allow for its calls of `Api` and for its evictions. Listing and watching need not be named."""
     gauges: ClassVar[Mapping[str, str]] = {}
     """The name and help text of each Prometheus gauge that `measure` reports."""
+    pod_fields: Sequence[str] = ()
+    """The entries of `Pod.unsupported` that a filter or a gang plugin honours, such as `spec.resourceClaims`."""
     wakes_on: Change = ANY_CHANGE
     """The changes that may help a pod that it rejected. A new node, and its own custom kinds, count in any case."""
     judges_by_shape: ClassVar[bool] = False
@@ -71,6 +75,9 @@ class Plugin(ABC):
 
     def __init__(self, args: BaseModel | None = None) -> None:
         self.args: Any = self.Args() if args is None else args
+
+    def set_profile(self, plugins: Sequence["Plugin"]) -> None:  # noqa: B027 - optional
+        """Called once at start with all plugins of its profile, for a plugin that works together with another."""
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
         """Narrows `wakes_on`. It must pick every pod that the event might turn from failing to passing somewhere."""
@@ -91,6 +98,22 @@ class QueueSortPlugin(Plugin):
     @abstractmethod
     def sort_key(self, pod: Pod, queued_at: float, cluster: Cluster) -> tuple[float, ...]:
         """The pod with the lowest key goes first."""
+
+
+class FairSharePlugin(Plugin):
+    @abstractmethod
+    def share(self, namespace: str, cluster: Cluster) -> float:
+        """Of the pods whose sort keys begin alike, those of the namespace with the lowest share now go first."""
+
+
+class HoldPlugin(Plugin):
+    @abstractmethod
+    def holds(self, waiting: Waiting) -> Iterable[Hold]:
+        """The room to hold from now on. To keep a hold, give the same object again.
+
+        It is called before each attempt and at least once a second, so it must be quick when nothing has changed. It
+        is never called in a trial, and only on the first profile's instance, so it may keep state on the plugin.
+        """
 
 
 class Area(NamedTuple):
@@ -135,11 +158,32 @@ class FilterPlugin(Plugin, Generic[FilterState]):
     def filter(self, state: FilterState, cluster: Cluster, nodes: Mask, /) -> Iterable[Rejection]:
         """Checks all nodes at once. Only the answers for `nodes` are used."""
 
+    def serves_resource(self, resource: str, cluster: Cluster) -> bool:
+        """Whether it answers for an extended resource on nodes that lack it, which NodeResourcesFit then passes."""
+        return False
+
+
+class VictimLimit(NamedTuple):
+    protected: Mask | None = None
+    """By slot of `cluster.placed`: the pods that may not be victims at all."""
+    allows: Callable[[Sequence[Pod]], bool] | None = None
+    """Whether these pods may all be victims at once. It may be called in a trial that has removed them."""
+
+
+class VictimLimitPlugin(Plugin):
+    @abstractmethod
+    def victim_limit(self, pod: Pod, attempt: Attempt) -> VictimLimit:
+        """Restricts the victims of every PostFilter plugin of its profile. It is asked before any of them runs."""
+
 
 class PostFilterPlugin(Plugin):
     @abstractmethod
     def post_filter(self, pod: Pod, attempt: Attempt) -> Proposal:
         """Runs when no node passed. Berth checks each candidate with the filters before it evicts anyone."""
+
+    def reclaimable(self, pod: Pod, attempt: Attempt) -> Mask | None:
+        """By slot: the pods that this plugin, and no other, may evict or wait for whatever their priority."""
+        return None
 
 
 class ScorePlugin(Plugin, Generic[ScoreState]):
@@ -154,14 +198,20 @@ class ScorePlugin(Plugin, Generic[ScoreState]):
 
 class ReservePlugin(Plugin):
     @abstractmethod
-    def reserve(self, pod: Pod, cluster: Cluster, row: int) -> Mapping[Hashable, object]:
-        """What to set aside for the pod. `Cluster.reserved` shows it until the pod is bound or its attempt fails."""
+    def reserve(self, pod: Pod, cluster: Cluster, row: int) -> Mapping[Hashable, object] | Refusal:
+        """What to set aside for the pod. `Cluster.reserved` shows it until the pod is bound or its attempt fails.
+
+        After a `Refusal`, the next best node is tried.
+        """
 
 
 class PreBindPlugin(Plugin):
     @abstractmethod
     async def pre_bind(self, binding: Binding) -> None:
         """May wait as long as it needs. The pod keeps its room and holds up no other."""
+
+    async def undo_pre_bind(self, binding: Binding) -> None:
+        """Takes back what `pre_bind` wrote, if it had begun and the pod is certainly not bound by this attempt."""
 
     def simulate_pre_bind(
         self, pod: Pod, node_name: str, reserved: Mapping[Hashable, object], cluster: Cluster

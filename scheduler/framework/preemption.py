@@ -27,6 +27,10 @@ class Attempt(Protocol):
     def cluster(self) -> Cluster: ...
 
     @property
+    def unit(self) -> Sequence[Pod]:
+        """The pod, or all the members of its gang that are being scheduled. Some may be placed in a trial already."""
+
+    @property
     def random(self) -> Random: ...
 
     @property
@@ -52,6 +56,9 @@ class Attempt(Protocol):
     @property
     def rounds(self) -> int:
         """How often this plugin has already had pods evicted for this pod."""
+
+    def allows(self, victims: Sequence[Pod]) -> bool:
+        """Whether the profile's `VictimLimitPlugin`s let these pods all be victims."""
 
     def trial(self) -> AbstractContextManager[Trial]: ...
 

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from scheduler.model.meta import SHARED_VALUES, Fields
-from scheduler.model.pod import ANY_IP, HostPort
-from scheduler.model.quantity import Quantity, nanos
+from scheduler.model.meta import SHARED_VALUES, Fields, FrozenMap
+from scheduler.model.pod import ANY_IP, Container, HostPort
+from scheduler.model.quantity import Quantity, nanos, parse_amounts
 from scheduler.model.requests import ContainerRequests, Requests, largest, total_requests
 
 
 class ContainerJson(NamedTuple):
     """The parts of a container that matter, still as JSON so that they make a cheap key."""
 
+    name: str
     init: bool
     sidecar: bool
     resources: bytes
@@ -28,6 +29,7 @@ class Needs(NamedTuple):
     requests: Requests
     resource_names: frozenset[str]
     host_ports: tuple[HostPort, ...]
+    containers: tuple[Container, ...]
 
 
 class _Resources(Fields, frozen=True):
@@ -48,18 +50,20 @@ _decode_ports = msgspec.json.Decoder(list[_Port]).decode
 
 @lru_cache(maxsize=SHARED_VALUES)
 def needs_of(
-    containers: tuple[tuple[bool, bool, bytes, bytes, bytes, bytes], ...],
+    containers: tuple[tuple[str, bool, bool, bytes, bytes, bytes, bytes], ...],
     pod_level: bytes,
     overhead: bytes,
     resize_infeasible: bool,
 ) -> Needs:
     """`containers` holds the fields of `ContainerJson`, init containers first."""
     asked: list[ContainerRequests] = []
+    listed: list[Container] = []
     names: set[str] = set()
     ports: dict[HostPort, None] = {}
     for container in map(ContainerJson._make, containers):
         resources = _decode_resources(container.resources or b"{}")
         names.update(resources.requests, resources.limits)
+        listed.append(Container(*container[:3], FrozenMap(parse_amounts(resources.requests))))
         amounts = _exact(resources.requests)
         if container.sidecar or not container.init:
             for port in _decode_ports(container.ports or b"[]"):
@@ -77,7 +81,7 @@ def needs_of(
         pod_level=_exact(_decode_resources(pod_level or b"{}").requests),
         overhead=_exact(_decode_amounts(overhead or b"{}")),
     )
-    return Needs(requests, frozenset(names), tuple(ports))
+    return Needs(requests, frozenset(names), tuple(ports), tuple(listed) if any("/" in name for name in names) else ())
 
 
 def _exact(quantities: Mapping[str, Quantity]) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Decodes JSON as any kind that scheduling reads."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -9,12 +10,23 @@ from scheduler.model.meta import Object
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod import Pod
 from scheduler.model.pod_json import decode_pod
+from scheduler.model.resource import Resource
 
 AnyObject = Pod | Node | Object
 Kind = type[AnyObject]
 
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 """The field selector for the pods that hold, or may come to hold, room on a node."""
+
+
+def resources_of(kind: Kind) -> list[Resource]:
+    """Where the kind may be served, the preferred version first."""
+    others = kind.other_versions if issubclass(kind, Object) else ()
+    return [kind.resource, *(replace(kind.resource, api_version=version) for version in others)]
+
+
+def is_optional(kind: Kind) -> bool:
+    return issubclass(kind, Object) and kind.optional
 
 
 def decoder(kind: Kind) -> Callable[[bytes | msgspec.Raw], AnyObject]:
@@ -27,5 +39,5 @@ def decoder(kind: Kind) -> Callable[[bytes | msgspec.Raw], AnyObject]:
 def from_manifest(manifest: Mapping[str, Any], kinds: Iterable[Kind]) -> list[AnyObject]:
     """Decodes a manifest as each of `kinds` that reads its resource. Two plugins may each have a struct for one."""
     header = manifest.get("apiVersion"), manifest.get("kind")
-    readers = [kind for kind in kinds if (kind.resource.api_version, kind.resource.kind) == header]
+    readers = [kind for kind in kinds if any((each.api_version, each.kind) == header for each in resources_of(kind))]
     return [decoder(kind)(msgspec.json.encode(manifest)) for kind in readers]

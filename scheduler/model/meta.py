@@ -76,6 +76,13 @@ class Object(Fields, frozen=True):
 
     resource: ClassVar[Resource]
     change_flag: ClassVar[Change] = Change.OBJECT
+    optional: ClassVar[bool] = False
+    """Whether Berth runs on when the kind is not served or not permitted. `Cluster.unavailable` then says why."""
+    other_versions: ClassVar[tuple[str, ...]] = ()
+    """For an optional kind: the API versions to try, in order, if its resource's own is not served."""
+    label_selector: ClassVar[str] = ""
+    field_selector: ClassVar[str] = ""
+    """These two narrow the watch, to save memory. Objects from files or tests are not narrowed."""
 
     metadata: Meta
 

@@ -1,6 +1,6 @@
 """A pod as scheduling sees it. Replicas share the objects that hold their equal fields."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import ClassVar, NamedTuple
 
 import msgspec
@@ -37,6 +37,22 @@ class ClaimUse(NamedTuple):
     ephemeral: bool = False
 
 
+class DeviceClaim(NamedTuple):
+    """An entry of `spec.resourceClaims`. One for which the controller found that no claim is needed is left out."""
+
+    name: str
+    claim_name: str
+    """The ResourceClaim in the pod's namespace. Empty until the controller has made it from the template."""
+    template: str = ""
+
+
+class Container(NamedTuple):
+    name: str
+    init: bool
+    sidecar: bool
+    requests: Mapping[str, int]
+
+
 class ScheduledCondition(NamedTuple):
     """The pod's `PodScheduled` condition, while that is False."""
 
@@ -67,7 +83,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
     grace_period: int = 30
     gates: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
-    """What the pod asks for that Berth cannot honour. Such a pod is never bound."""
+    """What the pod asks for that the core cannot honour. It is bound only if a plugin has each in `pod_fields`."""
+    scheduling_group: str = ""
+    """The name of its native PodGroup."""
+    active_deadline: int | None = None
+    """For how many seconds it may run."""
 
     requests: Requests
     resource_names: frozenset[str] = frozenset()
@@ -82,6 +102,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
     claims: tuple[ClaimUse, ...] = ()
     disks: tuple[Disk, ...] = ()
     inline_volumes: tuple[VolumeId, ...] = ()
+    device_claims: tuple[DeviceClaim, ...] = ()
+    containers: tuple[Container, ...] = ()
+    """Init containers first. It is filled only for a pod that requests a resource whose name has a domain."""
+    extended_claim: str = ""
+    """The ResourceClaim that a scheduler made for those resources."""
 
     phase: str = ""
     reason: str = ""
@@ -114,6 +139,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
             self.claims,
             self.disks,
             self.inline_volumes,
+            self.device_claims,
+            self.containers,
+            self.extended_claim,
+            self.scheduling_group,
+            self.active_deadline,
         )
 
     @property

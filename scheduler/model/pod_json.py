@@ -11,7 +11,7 @@ from scheduler.model.container_json import Needs, needs_of
 from scheduler.model.disks import Disk, InTreeSource, VolumeId
 from scheduler.model.meta import SHARED_VALUES, Fields, FrozenMap, Labels, Owner, controller_of, decode_labels, shared
 from scheduler.model.node import Toleration
-from scheduler.model.pod import ClaimUse, Pod, ScheduledCondition
+from scheduler.model.pod import ClaimUse, DeviceClaim, Pod, ScheduledCondition
 from scheduler.model.requests import Requests
 from scheduler.model.rules import AffinityFields, AffinityTerm, NodeAffinity, SpreadConstraint, SpreadFields
 from scheduler.model.selectors import EVERYTHING, Selector
@@ -56,6 +56,18 @@ class _Named(Fields, frozen=True):
     name: str = ""
 
 
+class _DeviceClaim(Fields, frozen=True):
+    """In the spec, in the status, and for the claim of extended resources."""
+
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class _SchedulingGroup(Fields, frozen=True):
+    pod_group_name: str | None = None
+
+
 class _Target(Fields, frozen=True):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -75,8 +87,9 @@ class _Spec(_Target, frozen=True):
     affinity: Raw = _ABSENT
     topology_spread_constraints: Raw = _ABSENT
     volumes: tuple[_Volume, ...] = ()
-    resource_claims: tuple[Fields, ...] = ()
-    scheduling_group: Fields | None = None
+    resource_claims: tuple[_DeviceClaim, ...] = ()
+    active_deadline_seconds: int | None = None
+    scheduling_group: _SchedulingGroup | None = None
     workload_ref: Fields | None = None
 
 
@@ -101,6 +114,8 @@ class _Status(Fields, frozen=True):
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[_DeviceClaim, ...] = ()
+    extended_resource_claim_status: _DeviceClaim = _DeviceClaim()
 
 
 class _Pod(Fields, frozen=True):
@@ -153,6 +168,7 @@ def _needs(spec: _Spec, status: _Status, *, resize_infeasible: bool) -> Needs:
             actual = statuses.get(container.name, _NO_STATUS)
             containers.append(
                 (
+                    container.name,
                     init,
                     container.restart_policy == "Always",
                     bytes(container.resources),
@@ -180,6 +196,14 @@ def _volumes(
             if migrated := volume.migrated({}):
                 inline.append(migrated)
     return tuple(claims), tuple(disks), tuple(inline)
+
+
+def _device_claims(spec: _Spec, status: _Status) -> tuple[DeviceClaim, ...]:
+    made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses}
+    names = ((each, each.resource_claim_name or made.get(each.name, "")) for each in spec.resource_claims)
+    return tuple(
+        DeviceClaim(c.name, name, c.resource_claim_template_name or "") for c, name in names if name is not None
+    )
 
 
 def decode_pod(raw: bytes | Raw) -> Pod:
@@ -233,6 +257,11 @@ def decode_pod(raw: bytes | Raw) -> Pod:
         claims=claims,
         disks=disks,
         inline_volumes=inline_volumes,
+        device_claims=_device_claims(spec, status) if spec.resource_claims else (),
+        containers=needs.containers,
+        extended_claim=status.extended_resource_claim_status.resource_claim_name or "",
+        scheduling_group=(spec.scheduling_group and spec.scheduling_group.pod_group_name) or "",
+        active_deadline=spec.active_deadline_seconds,
         phase=sys.intern(status.phase),
         reason=status.reason,
         started=status.start_time.timestamp() if status.start_time else None,

@@ -42,7 +42,7 @@ def unbound_claims(pod: Pod, cluster: Cluster) -> Iterator[str]:
 
 def gang_notes(pods: Iterable[Pod], profiles: Sequence[Profile]) -> list[str]:
     """Warns when a gang's pods are scheduled one by one, because their profile has no gang plugin."""
-    if any(POD_GROUP_LABEL in pod.labels and not profile_for(pod, profiles).gangs for pod in pods):
+    if any(POD_GROUP_LABEL in pod.labels and "Coscheduling" not in profile_for(pod, profiles).plugins for pod in pods):
         return [f"The label {POD_GROUP_LABEL} is ignored: pass a --config that enables Coscheduling."]
     return []
 

@@ -44,7 +44,7 @@ def refusal(build, *args):
 
 def test_the_default_profile_is_kube_schedulers():
     (profile,) = build_profiles(load_config(None))
-    assert (profile.name, profile.queue_sort.name, profile.gangs) == ("berth", "PrioritySort", None)
+    assert (profile.name, profile.queue_sort.name) == ("berth", "PrioritySort")
     assert [f"{plugin.name} ({weight})" for plugin, weight in profile.scores] == SCORES
     assert [plugin.name for plugin in profile.filters][:3] == ["NodeUnschedulable", "NodeName", "TaintToleration"]
     assert profile.filters[2] is profile.scores[0][0]
@@ -88,7 +88,7 @@ def test_names_that_mean_nothing_here_change_nothing(build):
 @pytest.mark.parametrize("plugins", [GANGS, "permit: {enabled: [{name: Coscheduling}]}"])
 def test_a_gang_plugin_counts_wherever_it_is_enabled(build, plugins):
     assembly = build(f"{{plugins: {{{plugins}}}}}")
-    assert (assembly.profiles[0].gangs.name, assembly.warnings) == ("Coscheduling", [])
+    assert (assembly.profiles[0].gangs[-1].name, assembly.warnings) == ("Coscheduling", [])
 
 
 def test_args_reach_only_their_own_profile(build):

@@ -8,7 +8,7 @@ from scheduler.engine.filtering import check_mask
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import Entry, State
-from scheduler.framework import Area, Cluster, Gang, Pod, Refusal
+from scheduler.framework import Area, Cluster, Gang, GangPlugin, Pod, Refusal
 
 _WAITING = (State.ACTIVE, State.BACKOFF, State.UNSCHEDULABLE)
 
@@ -23,28 +23,35 @@ class PendingGangs:
         self, profiles: Sequence[Profile], entries: Mapping[str, Entry], cluster: Cluster, observer: Observer
     ) -> None:
         self._entries = entries
-        self._plugins = {profile.name: profile.gangs for profile in profiles}
+        self._profiles = {profile.name: profile for profile in profiles}
         self._cluster = cluster
         self._observer = observer
         self._pending: MultiMap[Hashable, str] = MultiMap()
 
-    def key(self, pod: Pod) -> tuple[str, str, str] | None:
-        """The pod's profile, namespace and gang, if it is in one."""
-        if plugin := self._plugins[pod.scheduler_name]:
-            with suppress(PluginError), Step(self._observer, "Gang") as step:
-                step.running(plugin)
-                return (pod.scheduler_name, pod.namespace, name) if (name := plugin.gang_name(pod)) else None
+    def _named(self, pod: Pod) -> tuple[GangPlugin | None, str]:
+        """The first plugin that names a gang for the pod, and that name. Raises PluginError."""
+        if plugins := self._profiles[pod.scheduler_name].gangs:
+            with Step(self._observer, "Gang") as step:
+                for plugin in plugins:
+                    step.running(plugin)
+                    if name := plugin.gang_name(pod):
+                        return plugin, name
+        return None, ""
+
+    def key(self, pod: Pod) -> tuple[str, str, str, str] | None:
+        """The pod's profile, gang plugin, namespace and gang, if it is in one."""
+        with suppress(PluginError):
+            plugin, name = self._named(pod)
+            return (pod.scheduler_name, plugin.name, pod.namespace, name) if plugin else None
         return None
 
     def ask(self, pod: Pod) -> Gang | Refusal | None:
         """What the plugin says of the pod's gang. Raises PluginError."""
-        plugin = self._plugins[pod.scheduler_name]
+        plugin, _ = self._named(pod)
         if plugin is None:
             return None
         with Step(self._observer, "Gang") as step:
             step.running(plugin)
-            if not plugin.gang_name(pod):
-                return None
             gang = plugin.gang(pod, self._cluster)
             if not isinstance(gang, Refusal) and not (isinstance(gang, Gang) and isinstance(gang.min_members, int)):
                 raise TypeError("gang must return a Refusal, or a Gang whose min_members is a whole number")
@@ -60,7 +67,7 @@ class PendingGangs:
     def areas(self, gang: Gang, unit: Sequence[Pod]) -> list[Area]:
         """Where to try the members, best first. Raises PluginError."""
         with Step(self._observer, "Gang") as step:
-            step.running(self._plugins[unit[0].scheduler_name])
+            step.running(self._named(unit[0])[0])
             areas = list(gang.areas(unit))
             for area in areas:
                 check_mask(area.nodes, self._cluster.nodes, of="an area")

@@ -1,6 +1,6 @@
 """Schedules the waiting members of a gang, which get nodes together or not at all."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -27,18 +27,24 @@ def schedule_gang(
     gang: Gang | Refusal,
     cycle: Cycle,
     gangs: PendingGangs,
-    limits: PreemptionLimits,
+    limits: PreemptionLimits | None,
     extenders: Mapping[str, ExtenderResult],
-) -> list[ScheduleResult]:
-    """`unit` is what `PendingGangs.unit_of` gives, and `extenders` is by pod UID. Raises PluginError."""
-    first, plugin = unit[0], cycle.profile.gangs
+    should_pause: Callable[[], bool],
+) -> Generator[None, None, list[ScheduleResult]]:
+    """`unit` is what `PendingGangs.unit_of` gives, and `extenders` is by pod UID. Raises PluginError.
+
+    It yields, with no trial open, soon after `should_pause` says so. The cluster may then change before it goes on.
+    """
+    if should_pause():
+        yield
+    first, plugin = unit[0], cycle.profile.gang_plugin(unit[0])
     assert plugin
     if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
         gang = Refusal(f"gang {gang.name} is waiting until {gang.min_members} of its pods exist and are ungated")
     if isinstance(gang, Refusal):
         return [Unplaced(pod=pod, message=gang.reason, rejectors=frozenset([plugin.name])) for pod in unit]
     areas = gangs.areas(gang, unit)
-    limits = replace(limits, spared={*limits.spared, *(member.uid for member in gang.placed)})
+    limits = limits and replace(limits, spared={*limits.spared, *(member.uid for member in gang.placed)})
     if len(gang.placed) < gang.min_members:
         return GangSearch(cycle, gang, unit, areas, limits, extenders, rejectors={plugin.name}).run()
     # A spare member may go to any of the areas. There are several only while no member is in one.
@@ -59,7 +65,7 @@ class GangSearch:
     gang: Gang
     members: Sequence[Pod]
     areas: Sequence[Area]
-    limits: PreemptionLimits
+    limits: PreemptionLimits | None
     extenders: Mapping[str, ExtenderResult]
     rejectors: set[str]
     _cycles: int = field(default=0, init=False)
@@ -86,7 +92,7 @@ class GangSearch:
     def _placements(self) -> Iterator[GangPlacement]:
         members = sorted(self.members, key=self._order, reverse=True)
         orders = [members] if len({pod.requests for pod in members}) == 1 else [members, members[::-1]]
-        may_preempt = self.cycle.profile.post_filters and any(pod.may_preempt for pod in members)
+        may_preempt = self.limits and self.cycle.profile.post_filters and any(pod.may_preempt for pod in members)
         for preempting in (False, True) if may_preempt else (False,):
             self._cycles = 0
             for area in self.areas:

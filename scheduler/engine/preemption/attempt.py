@@ -1,9 +1,8 @@
 """The handle that a PostFilter plugin works with."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from random import Random
 
 import numpy as np
@@ -12,7 +11,7 @@ from scheduler.cache.cache import Cache
 from scheduler.cache.columns import read_only
 from scheduler.cache.trial import Trial
 from scheduler.engine.filtering import Filters
-from scheduler.framework import STUCK_AFTER, Finding, Mask, Pod
+from scheduler.framework import STUCK_AFTER, Finding, Mask, Pod, VictimLimit
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,10 +23,11 @@ class PreemptionLimits:
     """The UIDs of pods that must stay, whatever their priority."""
     rounds: Mapping[str, int]
     """How often each plugin has already evicted for it."""
+    unit: Sequence[Pod]
 
 
 class FailedAttempt:
-    """Implements `framework.Attempt`. `evictable` and `leaving` are cached, so first read them outside a trial."""
+    """Implements `framework.Attempt`. One object serves each PostFilter plugin in turn."""
 
     def __init__(
         self, pod: Pod, cache: Cache, filters: Filters, random: Random, limits: PreemptionLimits, *, detaching: bool
@@ -37,36 +37,34 @@ class FailedAttempt:
         self._filters = filters
         self._limits = limits
         self.cluster = filters.cluster
+        self.unit = limits.unit
         self.random = random
         self.detaching = detaching
         self.resolvable = self.cluster.nodes
         self.wanted = 1
         self.rounds = 0
+        self.victim_limits: list[VictimLimit] = []
+        self.find_victims(None)
         self.rejectors: set[str] = set()
         """The plugins that rejected a node in a trial. Their events wake the pod, as preemption may then work."""
 
-    @cached_property
-    def _lower_priority(self) -> Mask:
-        table = self._cache.placed.table
-        if min(table.priorities, default=math.inf) >= self._limits.below_priority:
-            return np.zeros(len(table.row), dtype=np.bool_)
-        return (table.priority < self._limits.below_priority) & (table.row >= 0)
-
-    @cached_property
-    def evictable(self) -> Mask:
-        table = self._cache.placed.table
-        if not self._lower_priority.any():
-            return read_only(self._lower_priority)
-        evictable = self._lower_priority & np.isinf(table.due) & self._pod.may_preempt
+    def find_victims(self, reclaimable: Mask | None) -> None:
+        """Sets `evictable` and `leaving`, to the pods of lower priority and those that one plugin may reclaim."""
+        table, below = self._cache.placed.table, self._limits.below_priority
+        if reclaimable is None and min(table.priorities, default=math.inf) >= below:
+            self.evictable = self.leaving = read_only(np.zeros(len(table.row), dtype=np.bool_))
+            return
+        outranked = ((table.priority < below) | (False if reclaimable is None else reclaimable)) & (table.row >= 0)
+        evictable = outranked & np.isinf(table.due) & ~table.mirror & self._pod.may_preempt
         evictable[[table.slot_of[uid] for uid in self._limits.spared if uid in table.slot_of]] = False
-        return read_only(evictable)
+        for limit in self.victim_limits:
+            if limit.protected is not None:
+                evictable &= ~limit.protected
+        self.evictable = read_only(evictable)
+        self.leaving = read_only(outranked & np.isfinite(table.due) & (table.due > self._cache.clock() - STUCK_AFTER))
 
-    @cached_property
-    def leaving(self) -> Mask:
-        if not self._lower_priority.any():
-            return read_only(self._lower_priority)
-        due = self._cache.placed.table.due
-        return read_only(self._lower_priority & np.isfinite(due) & (due > self._cache.clock() - STUCK_AFTER))
+    def allows(self, victims: Sequence[Pod]) -> bool:
+        return all(limit.allows(victims) for limit in self.victim_limits if limit.allows)
 
     def trial(self) -> Trial:
         return Trial(self._cache)

@@ -11,7 +11,7 @@ from scheduler.engine.filtering import Filters
 from scheduler.engine.observer import Observer, Step
 from scheduler.engine.preemption.attempt import FailedAttempt, PreemptionLimits
 from scheduler.engine.results import ApprovedVictims, ExtenderResult, Plan, pods_to_leave
-from scheduler.framework import STUCK_AFTER, Candidate, Mask, Pod, PostFilterPlugin, Proposal, Victim
+from scheduler.framework import STUCK_AFTER, Candidate, Mask, Pod, PostFilterPlugin, Proposal, Victim, VictimLimitPlugin
 
 _CANDIDATES_FOR_EXTENDERS = 20
 
@@ -49,8 +49,16 @@ class PostFilters:
             attempt = FailedAttempt(pod, self._cache, filters, self._random, limits, detaching=bool(detaching))
             attempt.wanted = _CANDIDATES_FOR_EXTENDERS if extenders and extenders.approves_victims else 1
             step.status = "Unschedulable"
+            for plugin in filters.profile.at(VictimLimitPlugin):
+                step.running(plugin)
+                result.rejectors.add(plugin.name)
+                attempt.victim_limits.append(plugin.victim_limit(pod, attempt))
+            outdated = bool(attempt.victim_limits)
             for plugin in filters.profile.post_filters:
                 step.running(plugin)
+                if (reclaimable := plugin.reclaimable(pod, attempt)) is not None or outdated:
+                    attempt.find_victims(reclaimable)
+                    outdated = reclaimable is not None
                 result.rejectors.add(plugin.name)
                 attempt.rounds, attempt.resolvable = limits.rounds.get(plugin.name, 0), resolvable
                 approved = extenders.approved.get(plugin.name) if extenders else None
@@ -76,7 +84,6 @@ class PostFilters:
                 result.rejectors.add("extender")
                 return
             attempt.resolvable = attempt.resolvable & attempt.cluster.named(approved)
-        # Read here, since the plugin may first ask for them inside a trial.
         evictable, leaving = attempt.evictable, attempt.leaving
         began = perf_counter()
         proposal = plugin.post_filter(pod, attempt)
@@ -122,7 +129,7 @@ class PostFilters:
         for pods, permitted in ((victims, evictable), (candidate.awaited, leaving)):
             if not all(each.uid in slot_of and permitted[slot_of[each.uid]] for each in pods):
                 return False
-        if not (attempt.cluster.named([candidate.node_name]) & attempt.resolvable).any():
+        if not (attempt.cluster.named([candidate.node_name]) & attempt.resolvable).any() or not attempt.allows(victims):
             return False
         return self._filters.fits(pod, candidate.node_name, without=pods_to_leave(candidate))
 

@@ -1,48 +1,28 @@
 """The pods that Berth has yet to bind, and when each gets its next attempt."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import cache
 
 from scheduler.cache.cache import Clock
 from scheduler.engine.observer import Observer
+from scheduler.engine.queue.entry import Entry, State
 from scheduler.engine.queue.heap import Heap
+from scheduler.engine.queue.order import Ordered, Share, rank
+from scheduler.engine.queue.time_share import TimeShare
 from scheduler.engine.queue.unschedulable import UnschedulablePods
-from scheduler.framework import Plugin, Pod
+from scheduler.framework import Event, Plugin, Pod
+
+__all__ = ["Entry", "Queue", "State"]
 
 _MAX_UNSCHEDULABLE_SECONDS = 300.0
 # With no active pod, one is taken from backoff early. If it fails again, early attempts pause for this long plus a
 # multiple of the time wasted. Otherwise pods that churn keeps waking would keep the scheduler busy.
 _PAUSE_SECONDS = 0.02
 _PAUSE_FACTOR = 10
-
-
-class State(StrEnum):
-    ACTIVE = "active"
-    BACKOFF = "backoff"
-    UNSCHEDULABLE = "unschedulable"
-    GATED = "gated"
-    IN_FLIGHT = "in flight"
-    """Being scheduled, being bound, or having its victims evicted."""
-
-
-@dataclass(eq=False, slots=True)
-class Entry:
-    pod: Pod
-    queued_at: float
-    first_active: float | None = None
-    state: State = State.IN_FLIGHT
-    attempts: int = 0
-    refusals: int = 0
-    errors: int = 0
-    """How many attempts in a row ended in an error."""
-    ready_at: float = 0.0
-    """When its backoff ends."""
-    edited: bool = False
-    """Its spec or metadata changed after its latest attempt began."""
-    rounds: Counter[str] = field(default_factory=Counter)
-    """How often each plugin has had pods evicted for it."""
+# A failed attempt that took this long is followed by a backoff of several times its length, which is never cut short.
+_COSTLY_SECONDS = 0.25
+_COSTLY_FACTOR = 4
 
 
 class Queue:
@@ -58,6 +38,7 @@ class Queue:
         clock: Clock,
         unschedulable: UnschedulablePods,
         sort_key: Callable[[Entry], tuple[float, ...]],
+        share: Share | None,
         gated_by: Callable[[Pod], Plugin | None],
         backoff: tuple[float, float],
         observer: Observer,
@@ -71,15 +52,19 @@ class Queue:
         self._observer = observer
         self.entries: dict[str, Entry] = {}
         self.sizes: Counter[State] = Counter()
-        self._active: Heap[Entry] = Heap()
+        self._share = share
+        self._time = TimeShare(clock)
+        self._active = Ordered(share)
+        self._may_go_early = Ordered(share)
+        """The pods in `_backing_off`, in the order in which they would be taken if they were active."""
         self._backing_off: Heap[Entry] = Heap()
-        self._after_error: Heap[Entry] = Heap()
+        self._full_backoff: Heap[Entry] = Heap()
         self._deadlines: Heap[Entry] = Heap()
         self._popped_early: tuple[Entry, float] | None = None
         self._no_early_pop_until = 0.0
 
-    def add(self, pod: Pod) -> None:
-        entry = self.entries[pod.uid] = Entry(pod, self._clock())
+    def add(self, pod: Pod, gang: Hashable) -> None:
+        entry = self.entries[pod.uid] = Entry(pod, self._clock(), gang=gang, inherited=pod.unscheduled is not None)
         self.sizes[entry.state] += 1
         self.release(entry, "UnschedulablePodAdd")
 
@@ -93,9 +78,11 @@ class Queue:
         match entry.state:
             case State.ACTIVE:
                 self._active.discard(entry)
+                self._time.discard(entry)
             case State.BACKOFF:
                 self._backing_off.discard(entry)
-                self._after_error.discard(entry)
+                self._may_go_early.discard(entry)
+                self._full_backoff.discard(entry)
             case State.UNSCHEDULABLE | State.GATED:
                 self._deadlines.discard(entry)
                 self._unschedulable.discard(entry.pod.uid)
@@ -114,10 +101,17 @@ class Queue:
             self._deadlines.push(entry, now + _MAX_UNSCHEDULABLE_SECONDS)
         elif entry.ready_at > now:
             self._move(entry, State.BACKOFF, event)
-            (self._after_error if entry.errors else self._backing_off).push(entry, entry.ready_at)
+            if entry.errors or entry.seconds > _COSTLY_SECONDS:
+                self._full_backoff.push(entry, entry.ready_at)
+            else:
+                entry.key = self._sort_key(entry)
+                self._backing_off.push(entry, entry.ready_at)
+                self._may_go_early.add(entry)
         else:
             self._move(entry, State.ACTIVE, event)
-            self._active.push(entry, self._sort_key(entry))
+            entry.key = self._sort_key(entry)
+            self._active.add(entry)
+            self._time.add(entry)
             if entry.first_active is None:
                 entry.first_active = now
 
@@ -129,20 +123,21 @@ class Queue:
         for heap, event in (
             (self._deadlines, "UnschedulableTimeout"),
             (self._backing_off, "BackoffComplete"),
-            (self._after_error, "BackoffComplete"),
+            (self._full_backoff, "BackoffComplete"),
         ):
             while heap and heap.first_key() <= now:
                 self.release(heap.pop(), event)
 
     def pop(self) -> Entry | None:
         self.advance()
-        if self._active:
-            entry = self._active.pop()
-        elif self._backing_off and (now := self._clock()) >= self._no_early_pop_until:
-            entry = self._backing_off.pop()
-            self._popped_early = entry, now
-            self._observer.queued(State.ACTIVE, "PopFromBackoffQ")
-        else:
+        entry = self._time.choose(self._active.first(), self._active) if self._active else None
+        # Under fair sharing, a namespace must not lose its turn because its pods happen to be backing off.
+        if self._may_go_early and (entry is None or self._share) and (now := self._clock()) >= self._no_early_pop_until:
+            early = self._may_go_early.first()
+            if entry is None or rank(early, self._share) < rank(entry, self._share):
+                entry, self._popped_early = early, (early, now)
+                self._observer.queued(State.ACTIVE, "PopFromBackoffQ")
+        if entry is None:
             return None
         self.take(entry)
         return entry
@@ -154,10 +149,21 @@ class Queue:
 
     def next_due(self) -> float | None:
         """When `pop` will next have something to do if nothing else happens. Call it after `pop` returned None."""
-        times = [self._deadlines.first_key(), self._backing_off.first_key(), self._after_error.first_key()]
+        times = [self._deadlines.first_key(), self._backing_off.first_key(), self._full_backoff.first_key()]
         if self._backing_off:
             times.append(self._no_early_pop_until)
         return min((time for time in times if time is not None), default=None)
+
+    def record_time(self, unit: Sequence[Entry], seconds: float, *, failed: bool) -> None:
+        self._time.record(unit[0], seconds, failed=failed)
+        for entry in unit:
+            entry.seconds = seconds if failed else 0.0
+
+    def waiting(self) -> list[Entry]:
+        """Every pod that is neither gated nor in flight, in the order that they would have if all were active."""
+        entries = [each for each in self.entries.values() if each.state not in (State.GATED, State.IN_FLIGHT)]
+        share = self._share and cache(self._share)
+        return sorted(entries, key=lambda entry: rank(entry, share))
 
     def attempt_succeeded(self, entry: Entry) -> None:
         """The pod has found a node or victims. It stays in flight until that is carried out."""
@@ -169,11 +175,18 @@ class Queue:
         self.release(entry, "ScheduleAttemptFailure")
 
     def add_unschedulable(
-        self, entry: Entry, rejectors: Collection[Plugin], *, group_key: Hashable, use_hints: bool, until: float | None
+        self,
+        entry: Entry,
+        rejectors: Collection[Plugin],
+        *,
+        group_key: Hashable,
+        use_hints: bool,
+        may_help: Callable[[Event], bool] | None,
+        until: float | None,
     ) -> None:
         self._back_off(entry, error=False)
         self._move(entry, State.UNSCHEDULABLE, "ScheduleAttemptFailure")
-        self._unschedulable.add(entry.pod, rejectors, group_key=group_key, use_hints=use_hints)
+        self._unschedulable.add(entry.pod, rejectors, group_key=group_key, use_hints=use_hints, may_help=may_help)
         latest = entry.queued_at + _MAX_UNSCHEDULABLE_SECONDS
         self._deadlines.push(entry, latest if until is None else min(until, latest))
 
@@ -182,7 +195,11 @@ class Queue:
         entry.errors = entry.errors + 1 if error else 0
         entry.refusals += not error
         first, longest = self._backoff
-        entry.ready_at = now + min(first * 2 ** min((entry.errors or entry.refusals) - 1, 32), longest)
+        delay = min(first * 2 ** min((entry.errors or entry.refusals) - 1, 32), longest)
+        if entry.seconds > _COSTLY_SECONDS:
+            costly = _COSTLY_FACTOR * entry.seconds * 2 ** min(entry.set_aside, 32)
+            delay = max(delay, min(costly, _MAX_UNSCHEDULABLE_SECONDS))
+        entry.ready_at = now + delay
         if self._popped_early and self._popped_early[0] is entry:
             self._no_early_pop_until = now + _PAUSE_SECONDS + _PAUSE_FACTOR * (now - self._popped_early[1])
             self._popped_early = None

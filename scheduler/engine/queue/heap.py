@@ -1,6 +1,7 @@
 """A priority queue whose entries can be withdrawn."""
 
 import heapq
+from collections.abc import Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -34,6 +35,14 @@ class Heap(Generic[T]):
         while self._heap and self._tickets.get(self._heap[0][2]) != self._heap[0][1]:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
+
+    def first(self) -> T:
+        self.first_key()
+        return self._heap[0][2]
+
+    def __iter__(self) -> Iterator[T]:
+        """In no particular order."""
+        return iter(self._tickets)
 
     def pop(self) -> T:
         self.first_key()

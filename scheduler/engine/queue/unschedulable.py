@@ -1,7 +1,7 @@
 """Holds the pods that fit nowhere, and works out which change to the cluster wakes which of them."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from scheduler.cache.collections import MultiMap
@@ -27,6 +27,7 @@ class _Group:
     use_hints: bool
     """False for a gang. Its members failed beside each other, which a hint cannot see in the cluster."""
     pods: dict[str, Pod] = field(default_factory=dict)
+    may_help: Callable[[Event], bool] | None = None
     woken: bool = True
     """Something has happened that may help, so further events need not be tested."""
     probe: str = ""
@@ -65,11 +66,19 @@ class UnschedulablePods:
         self._listening: dict[Change, MultiMap[_HintPlugins, _Group]] = {change: MultiMap() for change in Change}
         self._due: OrderedDict[_Group, str] = OrderedDict()
 
-    def add(self, pod: Pod, rejectors: Collection[Plugin], *, group_key: Hashable, use_hints: bool = True) -> None:
+    def add(
+        self,
+        pod: Pod,
+        rejectors: Collection[Plugin],
+        *,
+        group_key: Hashable,
+        use_hints: bool = True,
+        may_help: Callable[[Event], bool] | None = None,
+    ) -> None:
         """Pods with the same `group_key` and rejectors must be sure to get the same result."""
         key = group_key, frozenset(rejectors)
         group = self._groups.get(key) or self._groups.setdefault(key, _Group(key, rejectors, use_hints))
-        group.pods[pod.uid] = pod
+        group.pods[pod.uid], group.may_help = pod, may_help
         self._group_of[pod.uid] = group
         if group.woken:
             group.woken, group.probe = False, ""
@@ -106,7 +115,7 @@ class UnschedulablePods:
             groups = listening[hint_plugins]
             for plugin in hint_plugins:
                 groups = self._picked(plugin, event, groups)
-            for group in list(groups):
+            for group in [each for each in groups if each.may_help is None or each.may_help(event)]:
                 self._stop_listening(group)
                 self._due.setdefault(group, event.label)
 

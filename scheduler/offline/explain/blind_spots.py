@@ -37,7 +37,9 @@ def without_blind_plugins(snapshot: Snapshot) -> RestrictedProfile:
         names_by_need.setdefault(need, []).append(f"the score of {name}" if name in only_scoring else name)
     unchecked = [f"{', '.join(names)} (missing permission: {need})" for need, names in names_by_need.items()]
     return RestrictedProfile(
-        restricted, unchecked, len(restricted.filters) == len(profile.filters) and restricted.gangs is profile.gangs
+        restricted,
+        unchecked,
+        len(restricted.filters) == len(profile.filters) and len(restricted.gangs) == len(profile.gangs),
     )
 
 

@@ -8,7 +8,7 @@ import msgspec
 from scheduler.config import InputError, Place, Problem
 from scheduler.config.errors import closest, describe
 from scheduler.engine.profile import Profile, watched_kinds
-from scheduler.model.kinds import AnyObject
+from scheduler.model.kinds import AnyObject, resources_of
 from scheduler.model.names import is_subdomain
 from scheduler.model.pod import Pod
 from scheduler.model.resource import CLAIMS, NAMESPACES, NODES, PODS, STORAGE_CLASSES, VOLUMES, Resource
@@ -88,7 +88,9 @@ async def _from_file(
     file: str, name: str | None, namespace: str, live: LiveCluster, profiles: Sequence[Profile]
 ) -> Snapshot:
     kinds = watched_kinds(profiles)
-    reading = read_manifests([file], namespace=namespace, watched=[kind.resource for kind in kinds])
+    reading = read_manifests(
+        [file], namespace=namespace, watched=[each for kind in kinds for each in resources_of(kind)]
+    )
     context = await _admission_context(reading.manifests, live)
     expansion = expand([*context, *reading.manifests])
     objects = [_as_new(item, manifest) for manifest in expansion.objects for item in manifest.decoded(kinds)]

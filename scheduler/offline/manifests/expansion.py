@@ -14,12 +14,11 @@ from scheduler.model.selectors import Selector
 from scheduler.offline.manifests import budgets, claims, workloads
 from scheduler.offline.manifests.admission import Admission
 from scheduler.offline.manifests.checks import check_node
-from scheduler.offline.manifests.manifest import Key, Manifest, copied, uid_of
-from scheduler.plugins import BUILT_IN_KINDS
+from scheduler.offline.manifests.manifest import CORE_KINDS, Key, Manifest, copied, uid_of
 
 MAX_NEW_OBJECTS = 500_000
 
-_SCHEDULED_KINDS = {kind.resource.kind for kind in BUILT_IN_KINDS}
+_SCHEDULED_KINDS = {kind.resource.kind for kind in CORE_KINDS}
 _KEPT_ONCE_STORED = ("PersistentVolume", "PersistentVolumeClaim")
 
 
@@ -105,7 +104,7 @@ class _Cluster:
             if "pods" not in status.setdefault("allocatable", status.get("capacity", {})):
                 cause = f"{manifest} has no room for pods"
                 self._warnings.append(manifest.problem(("status",), cause, "list cpu, memory and pods in allocatable"))
-        manifest.decoded(BUILT_IN_KINDS)
+        manifest.decoded(CORE_KINDS)
         self._objects[manifest.key] = manifest
 
     def _run_controllers(self) -> None:

@@ -9,7 +9,11 @@ import msgspec
 
 from scheduler.config.documents import Document
 from scheduler.config.errors import FieldPath, InputError, Place, Problem
-from scheduler.model.kinds import AnyObject, Kind, from_manifest
+from scheduler.model.kinds import AnyObject, Kind, from_manifest, is_optional
+from scheduler.plugins import BUILT_IN_KINDS
+
+CORE_KINDS = [kind for kind in BUILT_IN_KINDS if not is_optional(kind)]
+"""The kinds that are read whatever the configuration, and checked against the API's schema."""
 
 Json = dict[str, Any]
 Key = tuple[str, str, str]

@@ -13,14 +13,13 @@ from scheduler.config.errors import InputError, Place, Problem, closest, describ
 from scheduler.config.limits import MIB
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 from scheduler.model.resource import Resource
-from scheduler.offline.manifests.manifest import Json, Manifest, uid_of
+from scheduler.offline.manifests.manifest import CORE_KINDS, Json, Manifest, uid_of
 from scheduler.offline.manifests.schema import SchemaCheck
-from scheduler.plugins import BUILT_IN_KINDS
 
 MAX_BYTES = 512 * MIB
 MAX_ERRORS = 10_000
 
-_BUILT_IN = [kind.resource for kind in BUILT_IN_KINDS]
+_BUILT_IN = [kind.resource for kind in CORE_KINDS]
 API_VERSIONS = {resource.kind: resource.api_version for resource in _BUILT_IN} | {
     "Deployment": "apps/v1",
     "DaemonSet": "apps/v1",

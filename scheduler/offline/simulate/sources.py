@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from scheduler.engine.profile import Profile, watched_kinds
 from scheduler.model import resource as kinds
+from scheduler.model.kinds import is_optional, resources_of
 from scheduler.model.resource import Resource
 from scheduler.offline.live import DEFAULTING_INPUTS, Access, connect, permissions
 from scheduler.offline.manifests import Reading, read_manifests
@@ -31,14 +32,14 @@ class Sources:
 
 async def read_sources(sources: Sources, profiles: Sequence[Profile]) -> tuple[Reading, list[str]]:
     """Also gives the plugins their outside data. Returns notes on what could not be had."""
-    watched = [kind.resource for kind in watched_kinds(profiles)]
+    watched = [resource for kind in watched_kinds(profiles) for resource in resources_of(kind)]
     if sources.cluster is None:
         reading = read_manifests(sources.files, namespace=sources.namespace or "default", watched=watched)
         return reading, await refresh_once(profiles, None)
     async with connect(sources.cluster) as live:
         reading = read_manifests(sources.files, namespace=sources.namespace or live.namespace, watched=watched)
         reading.manifests[:0] = await live.manifests([*watched, *_FOR_EXPANDING])
-        live.require(watched)
+        live.require(kind.resource for kind in watched_kinds(profiles) if not is_optional(kind))
         if live.forbidden:
             live.notes.append(
                 f"New pods may lack defaults or peers; missing permission: {permissions(live.forbidden)}."

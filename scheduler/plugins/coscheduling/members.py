@@ -71,3 +71,6 @@ class Members(GangIndex):
     def spare(self, number: int) -> int:
         group = self._groups[number]
         return len(self.of(group)) - group.spec.min_member
+
+    def members(self, number: int) -> Collection[Pod]:
+        return self.of(self._groups[number])

@@ -1,5 +1,6 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 from pydantic import field_validator
@@ -14,6 +15,7 @@ from scheduler.framework import (
     Indexes,
     Mask,
     Numbers,
+    Plugin,
     PluginArgs,
     Pod,
     Rejection,
@@ -49,21 +51,30 @@ class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
     def __init__(self, args: Args | None = None) -> None:
         super().__init__(args)
         self._strategy = self.args.scoring_strategy or ScoringStrategy(type="LeastAllocated")
+        self._filters: list[FilterPlugin[Any]] = []
+
+    def set_profile(self, plugins: Sequence[Plugin]) -> None:
+        self._filters = [each for each in plugins if isinstance(each, FilterPlugin)]
+
+    def ignores(self, resource: str) -> bool:
+        names, groups = self.args.ignored_resources, self.args.ignored_resource_groups
+        return is_extended(resource) and (resource in names or resource.partition("/")[0] in groups)
+
+    def is_served(self, resource: str, cluster: Cluster) -> bool:
+        """Whether another filter answers for the resource on the nodes that do not list it."""
+        return "/" in resource and any(plugin.serves_resource(resource, cluster) for plugin in self._filters)
 
     def _checked(self, pod: Pod) -> Mapping[str, int]:
-        names, groups = self.args.ignored_resources, self.args.ignored_resource_groups
-        if not names and not groups:
+        if not self.args.ignored_resources and not self.args.ignored_resource_groups:
             return pod.requests.amounts
-        return {
-            resource: amount
-            for resource, amount in pod.requests.amounts.items()
-            if not (is_extended(resource) and (resource in names or resource.partition("/")[0] in groups))
-        }
+        return {resource: amount for resource, amount in pod.requests.amounts.items() if not self.ignores(resource)}
 
     def filter(self, pod: Pod, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
         for resource, amount in self._checked(pod).items():
             free = cluster.allocatable(resource) - cluster.requested(resource)
             short = free < amount
+            if self.is_served(resource, cluster):
+                short &= cluster.allocatable(resource) > 0
             if np.count_nonzero(short & nodes):
                 yield _shortage(resource, amount, free, short, cluster)
 
@@ -93,8 +104,10 @@ class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
         def fits(pod: Pod) -> bool:
             nominated = cluster.nominated_node(pod)
             left = room(pod.priority, pod.may_preempt and not nominated, pod.uid if nominated == node.name else "")
-            for resource, amount in self._checked(pod).items():  # noqa: SIM110 - runs once for each waiting pod
-                if amount > left.get(resource, 0):
+            for resource, amount in self._checked(pod).items():
+                if amount > left.get(resource, 0) and (
+                    node.allocatable.get(resource) or not self.is_served(resource, cluster)
+                ):
                     return False
             return True
 

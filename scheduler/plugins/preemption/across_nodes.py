@@ -102,8 +102,8 @@ class CrossNodeSearch:
             pod = placed.pod(int(slots[at]))
             allowed[slots[at]] = False
             more = [*victims, Victim(pod, obstacle.finding.rule)]
-            cost = state.pricing.cost([victim.pod for victim in more])
-            if self._beats_best(cost) and not (state.strict and cost.violations):
+            cost = state.pricing.cost(pods := [victim.pod for victim in more])
+            if self._beats_best(cost) and not (state.strict and cost.violations) and state.attempt.allows(pods):
                 with state.attempt.trial() as trial:
                     trial.remove(pod)
                     self._explore(nodes, more, cost, allowed)

@@ -12,6 +12,7 @@ from scheduler.plugins.preemption.state import PreemptionState
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _NO_VICTIMS = "No preemption victims found for incoming pod"
 _OVER_BUDGET = "node(s) had only victims that a disruption budget protects"
+_PROTECTED = "node(s) had only victims that a plugin protects"
 _NOT_TRIED = "node(s) were not tried"
 # Bounds the time that one attempt can take when blockers promise more than the filters keep.
 _MAX_FILTER_RUNS = 2000
@@ -127,6 +128,9 @@ class _Confirmation:
         gone = [victim.pod for victim in victims]
         if state.strict and state.pricing.violating(gone):
             self._reasons[_OVER_BUDGET] += 1
+            return
+        if not state.attempt.allows(gone):
+            self._reasons[_PROTECTED] += 1
             return
         violations = len(violating.intersection(gone))
         candidate = Candidate(state.cluster.node(row).name, victims, awaited, violations)

@@ -1,0 +1,92 @@
+"""Asks the HoldPlugins which room to hold, and implements the `framework.Waiting` that they are given."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from scheduler.engine.observer import OutOfTime, PluginError, Step
+from scheduler.engine.queue import State
+from scheduler.engine.results import Placement
+from scheduler.framework import Hold, HoldPlugin, Pod, Unit
+
+if TYPE_CHECKING:
+    from scheduler.engine.engine import Engine
+
+
+class HoldKeeper:
+    """Keeps the cache's holds in step with one plugin. If the plugin fails, it holds nothing."""
+
+    def __init__(self, engine: "Engine", plugin: HoldPlugin) -> None:
+        self._engine = engine
+        self._plugin = plugin
+        self._given: dict[int, Hold] = {}
+        """By `id`, which stays unique for as long as the hold is kept here."""
+        self.cluster = engine.cluster
+        self.time_limit = math.inf
+        """For each call of `place`."""
+
+    def update(self) -> None:
+        cache, name, wanted = self._engine.cache, self._plugin.name, {}
+        with suppress(PluginError), Step(self._engine.observer, "Holds") as step:
+            step.running(self._plugin)
+            wanted = {
+                id(hold): hold if id(hold) in self._given else _checked(hold) for hold in self._plugin.holds(self)
+            }
+        for number in [number for number in self._given if number not in wanted]:
+            cache.hold((name, number), None)
+        for number, hold in wanted.items():
+            if (name, number) not in cache.holds.by_key:
+                cache.hold((name, number), self._guarded(hold))
+        self._given = wanted
+
+    def _guarded(self, hold: Hold) -> Hold:
+        def applies_to(pod: Pod) -> bool:
+            with suppress(PluginError), Step(self._engine.observer, "Holds") as step:
+                step.running(self._plugin)
+                return bool(hold.applies_to(pod))
+            return False
+
+        return hold._replace(applies_to=applies_to)
+
+    def units(self) -> Iterator[Unit]:
+        engine, seen = self._engine, set()
+        for entry in engine.queue.waiting():
+            if entry.gang not in seen and self._plugin.name in engine.profiles[entry.pod.scheduler_name].plugins:
+                unit = self.unit_of(entry.pod)
+                if entry.gang:
+                    seen.add(entry.gang)
+                if unit:
+                    yield unit
+
+    def unit_of(self, pod: Pod) -> Unit | None:
+        engine = self._engine
+        entry = engine.entry_of(pod)
+        if entry is None or entry.state is State.GATED or self.cluster.is_assumed(pod):
+            return None
+        pods = engine.unit_of(entry.pod)
+        since = (engine.queue.entries[each.uid].waiting_since for each in pods)
+        return Unit(pods, max(filter(None, since), default=self.cluster.now()))
+
+    def gang_has_started(self, pod: Pod) -> bool:
+        gang, pending = self._engine.gangs.gang_of(pod), self._engine.cache.pending
+        return bool(gang and any(each.uid not in pending or self.cluster.is_assumed(each) for each in gang.placed))
+
+    def place(self, pods: Sequence[Pod], *, without: Iterable[Pod] = ()) -> list[Pod] | None:
+        engine, filters = self._engine, self._engine.cycle_of(pods[0]).filters
+        engine.observer.deadline = perf_counter() + self.time_limit
+        try:
+            with filters.ignoring_holds(), filters.trial_without(without, preemptors=pods):
+                results = engine.schedule(pods, preempting=False)
+        except OutOfTime:
+            return None
+        finally:
+            engine.observer.deadline = math.inf
+        return [each.pod.on(each.node_name) for each in results if isinstance(each, Placement)] or None
+
+
+def _checked(hold: object) -> Hold:
+    if not isinstance(hold, Hold) or not all(isinstance(pod, Pod) and pod.node_name for pod in hold.pods):
+        raise TypeError("holds must give Hold objects, whose pods each have a node")
+    return hold

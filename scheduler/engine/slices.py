@@ -1,0 +1,60 @@
+"""Bounds how long one unit may keep the daemon from all others."""
+
+import math
+from collections.abc import Mapping, Sequence
+from time import perf_counter
+
+from scheduler.engine.engine import Engine
+from scheduler.engine.observer import OutOfTime
+from scheduler.engine.results import ExtenderResult, ScheduleResult, Unplaced
+from scheduler.framework import Pod
+
+SLICE_SECONDS = 0.25
+"""A gang's search pauses after this long, and goes on in a later slice."""
+LIMIT_SECONDS = (1.0, 2.0, 3.0)
+"""How long work may go on without a pause, by how often in a row the unit has been set aside."""
+
+
+class TimedAttempt:
+    """One attempt at a unit, made a slice at a time. Work that neither ends nor pauses in time is set aside."""
+
+    def __init__(
+        self, engine: Engine, unit: Sequence[Pod], extenders: Mapping[str, ExtenderResult] | None = None
+    ) -> None:
+        self._engine = engine
+        self._pause_at = math.inf
+        self._steps = engine.schedule_in_slices(unit, extenders or {}, lambda: perf_counter() > self._pause_at)
+        self.unit = unit
+        """The pods that the results are for. Some may be deleted or bound by others between two slices."""
+        self.seconds = 0.0
+
+    def run_slice(self) -> list[ScheduleResult] | None:
+        """The results, which must be committed before the next await, or None if another slice is needed."""
+        engine, began = self._engine, perf_counter()
+        if self.seconds and not engine.is_unchanged(self.unit):
+            self.close()
+            self.unit = engine.current(self.unit)
+            return [Unplaced(pod=pod, message="its gang changed during the search", stale=True) for pod in self.unit]
+        entry = engine.entry_of(self.unit[0])
+        limit = LIMIT_SECONDS[min(entry.set_aside if entry else 0, len(LIMIT_SECONDS) - 1)]
+        self._pause_at, engine.observer.deadline = began + SLICE_SECONDS, began + limit
+        try:
+            next(self._steps)
+        except StopIteration as done:
+            results: list[ScheduleResult] = done.value
+            return results
+        except OutOfTime as stopped:
+            engine.observer.set_aside(self.unit[0], perf_counter() - began)
+            message = (
+                f"Berth set this pod aside, because scheduling it held up all other pods for over {limit:g} s and had "
+                f"only reached {stopped.point}. It is tried again after a backoff that grows each time."
+            )
+            return [Unplaced(pod=pod, message=message, error=True, set_aside=True) for pod in self.unit]
+        finally:
+            engine.observer.deadline = math.inf
+            self.seconds += perf_counter() - began
+        return None
+
+    def close(self) -> None:
+        """Abandons an unfinished search."""
+        self._steps.close()

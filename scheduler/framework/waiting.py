@@ -1,0 +1,35 @@
+"""What a HoldPlugin is given: the queue's waiting pods, and the means to ask where they would go."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from scheduler.framework.cluster import Cluster
+from scheduler.model.pod import Pod
+
+
+class Unit(NamedTuple):
+    """One pod, or the waiting members of a gang that are scheduled together."""
+
+    pods: Sequence[Pod]
+    since: float
+    """When it began to wait. Time behind a scheduling gate does not count, unless Berth has restarted since."""
+
+
+class Waiting(Protocol):
+    @property
+    def cluster(self) -> Cluster: ...
+
+    def units(self) -> Iterator[Unit]:
+        """The units of the profiles that enable the plugin, in queue order. It sorts the queue, so call it rarely."""
+
+    def unit_of(self, pod: Pod) -> Unit | None:
+        """The present unit of a pod, or None if the pod is gone, gated or assumed."""
+
+    def gang_has_started(self, pod: Pod) -> bool:
+        """Whether some member of the pod's gang is placed, not counting those that a trial has placed."""
+
+    def place(self, pods: Sequence[Pod], *, without: Iterable[Pod] = ()) -> list[Pod] | None:
+        """A unit's pods on the nodes that they would get if `without` were gone and no room were held.
+
+        It is None if they would not fit, or if finding out takes too long. Nothing changes, and nobody is evicted.
+        """
