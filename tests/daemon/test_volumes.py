@@ -5,7 +5,18 @@ import pytest
 from scheduler.daemon.loop import MAX_WRITES_IN_FLIGHT
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
-from tests.support.daemon import bound, events, metric, pending, profile, reaches, until
+from tests.support.daemon import (
+    GANG_LABEL,
+    bound,
+    events,
+    metric,
+    pending,
+    pod_group,
+    pod_group_definition,
+    profile,
+    reaches,
+    until,
+)
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 OVER_LIMIT = "exceed max volume count"
@@ -155,3 +166,20 @@ async def test_a_detaching_volume_holds_its_slot_except_against_its_own_pod(admi
     await pending(admin, await admin.create(m.pod("other", claims=["b"])), OVER_LIMIT)
     await admin.delete(attachment)
     await audit.passes()
+
+
+async def test_members_share_a_claim_that_is_provisioned_for_one_of_them(admin, berth, proxy):
+    await admin.create_all(
+        [pod_group_definition(), m.storage_class("fast"), *(m.node(f"n{i}", cpu=1) for i in range(3))]
+    )
+    many = ["ReadWriteMany"]
+    claim = await admin.create(m.claim("data", storage_class="fast", access_modes=many))
+    await admin.create(pod_group("job", 3))
+    pods = await admin.create_all(m.pod(f"w{i}", cpu=1, claims=["data"], labels={GANG_LABEL: "job"}) for i in range(3))
+    await berth(kubeconfig=proxy.kubeconfig, config={"profiles": [profile("Coscheduling")]})
+
+    await selected_node(admin, "data")
+    reference = {"namespace": "default", "name": "data", "uid": claim["metadata"]["uid"]}
+    await admin.create(m.volume("v", storage_class="fast", access_modes=many, claimRef=reference) | {"status": None})
+    assert len({await bound(admin, pod) for pod in pods}) == 3
+    assert len(proxy.seen("PATCH", "/persistentvolumeclaims/")) == 1

@@ -96,7 +96,23 @@ def nominee_counts_beyond_its_node(answers, store, engine):
     return _pods(store, [each for each in nominees if each.priority >= pod.priority and bears_on_pod(each)])
 
 
+def claims_exceed_capacity_together(answers, store, engine):
+    """Berth can only find less room, and says so by another reason on the nodes that both reject."""
+    pod, cluster = answers.pod, engine.cluster
+    findings = engine.cycle_of(pod).filters.run(pod, cluster.nodes, every_rule=True).findings
+    details = (
+        f.rejection.detail(int(f.nodes.argmax()))
+        for f in findings
+        if f.plugin == "VolumeBinding" and f.rejection.detail
+    )
+    if not any(detail.endswith(" together") for detail in details):
+        return []
+    claims = (store.get("PersistentVolumeClaim", use.name, pod.namespace) for use in pod.claims)
+    return [claim for claim in claims if claim and not claim["spec"].get("volumeName")]
+
+
 CAUSES = {
+    "claims exceed a capacity together": claims_exceed_capacity_together,
     "the selected node of a claim is gone": selected_node_gone,
     "a ReadWriteOncePod holder is on a deleted node": exclusive_claim_held_on_deleted_node,
     "a volume is held only by a VolumeAttachment": volume_held_only_by_attachment,

@@ -5,7 +5,7 @@ from scheduler.model.node import BETA_ZONE
 from scheduler.plugins.volumes.claims import SELECTED_NODE
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
-from tests.support.scenes import HOST, ZONE, bound_claim, fitting, scene
+from tests.support.scenes import HOST, ZONE, bound_claim, fitting, gang, scene
 
 ZONES = make_node("a", zone="a"), make_node("b", zone="b")
 DYNAMIC = m.storage_class("dynamic")
@@ -206,3 +206,47 @@ def test_pods_can_wait_for_a_new_nodes_driver(wait, before, after):
     assert len(harness.run()) == before
     harness.add(m.csi_node("n1", limit=1))
     assert len(harness.run()) == after
+
+
+@pytest.mark.parametrize(
+    ("extra", "nodes"),
+    [
+        ([], "b"),
+        ([room("a", "10Gi") | {"metadata": {"name": "second", "namespace": "default"}}], "a b"),
+        ([room("a", "10Gi") | {"capacity": None, "maximumVolumeSize": "8Gi"}], "a b"),
+        ([m.volume("free", storage_class="dynamic", size="8Gi", node_labels={ZONE: "a"})], "a b"),
+    ],
+    ids=["one pool", "a pool for each", "no total stated", "one takes a free volume"],
+)
+def test_a_pods_claims_must_fit_a_capacity_together(extra, nodes):
+    claims = [m.claim(name, storage_class="dynamic", size="8Gi") for name in ("one", "two")]
+    storage = DYNAMIC, m.csi_driver(storageCapacity=True), room("a", "10Gi"), room("b", "99Gi")
+    assert fitting(scene(*ZONES, *storage, *claims, *extra), make_pod("p", claims=["one", "two"])) == nodes
+
+
+@pytest.mark.parametrize("without", [(), ("VolumeBinding",)])
+@pytest.mark.parametrize("storage", [bound_claim("c"), (DYNAMIC, DYNAMIC_CLAIM)], ids=["bound", "unbound"])
+def test_a_driver_can_keep_pods_off_nodes_that_lack_it(storage, without):
+    harness = scene(*ZONES, *storage, m.csi_driver(), m.csi_node("b", driver="other"), without=without)
+    pod = make_pod("p", claims=["c"])
+    assert fitting(harness, pod) == "a b"
+    harness.add(m.csi_driver(preventPodSchedulingIfMissing=True), pod)
+    assert harness.run() == {}
+    assert f"2 {m.DRIVER} CSI driver is not installed on the node" in harness.pending["p"].message
+    harness.add(m.csi_node("b"))
+    assert harness.run() == {"p": "b"}
+
+
+@pytest.mark.parametrize(("mode", "nodes"), [("ReadWriteMany", 2), ("ReadOnlyMany", 2), ("ReadWriteOnce", 0)])
+def test_members_share_a_claim_that_has_no_volume_yet(mode, nodes):
+    claim = m.claim("c", storage_class="dynamic", access_modes=[mode])
+    machines = (make_node(name, cpu=1) for name in "ab")
+    harness = scene(*machines, DYNAMIC, claim, *gang("g", 2, cpu=1, claims=["c"]), Coscheduling={})
+    assert len(set(harness.run().values())) == nodes
+
+
+def test_a_changed_volume_affinity_wakes_its_pod():
+    harness = scene(*ZONES, *bound_claim("c", node_labels={ZONE: "c"}), make_pod("p", claims=["c"]))
+    assert harness.run() == {}
+    harness.add(*bound_claim("c", node_labels={ZONE: "b"}))
+    assert harness.run() == {"p": "b"}

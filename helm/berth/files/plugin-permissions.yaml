@@ -1,4 +1,4 @@
-# For each built-in plugin that needs permissions: its extension points, and what it lists and watches.
+# For each built-in plugin that needs permissions: its extension points, what it lists and watches, and what it writes.
 # What depends on a plugin's args is in templates/_permissions.tpl.
 VolumeRestrictions:
   points: [filter]
@@ -10,6 +10,7 @@ NodeVolumeLimits:
     - persistentvolumes
     - storageclasses.storage.k8s.io
     - csinodes.storage.k8s.io
+    - csidrivers.storage.k8s.io
     - volumeattachments.storage.k8s.io
 VolumeBinding:
   points: [filter, reserve, preBind]
@@ -41,3 +42,4 @@ Coscheduling:
   # It places gangs once it is enabled anywhere.
   points: [multiPoint, preEnqueue, queueSort, preFilter, filter, postFilter, preScore, score, reserve, permit, preBind, bind, postBind]
   watches: [podgroups.scheduling.x-k8s.io]
+  writes: [podgroups/status.scheduling.x-k8s.io patch]

@@ -32,15 +32,12 @@
 {{- range $facts.watches }}
 {{ . }} list watch
 {{- end }}
-{{- if $args.waitForDriver }}
-csidrivers.storage.k8s.io list watch
+{{- range $facts.writes }}
+{{ . }}
 {{- end }}
 {{- if and (eq $name "VolumeBinding") (contains "preBind" $points) }}
 persistentvolumes patch
 persistentvolumeclaims patch
-{{- end }}
-{{- if eq $name "Coscheduling" }}
-podgroups/status.scheduling.x-k8s.io patch
 {{- end }}
 {{- if and (hasSuffix "Preemption" $name) (not $args.dryRun) }}
 {{- $given := kindIs "bool" $args.respectDisruptionBudgets }}

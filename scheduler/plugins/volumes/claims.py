@@ -27,13 +27,15 @@ class PodClaims(NamedTuple):
     """Already being provisioned, each for a node."""
     delayed: list[Claim]
     """Waiting for the pod's node to be chosen. Smallest first."""
+    shared: list[tuple[Claim, str]]
+    """Like `selected`, but several nodes can mount them, and the pod is in a gang, so it need not take that node."""
 
 
-def sort_claims(pod: Pod, cluster: Cluster) -> PodClaims | Refusal:
+def sort_claims(pod: Pod, cluster: Cluster, *, in_gang: bool) -> PodClaims | Refusal:
     found = [_usable_claim(pod, use.name, cluster, ephemeral=use.ephemeral) for use in pod.claims]
     if problem := next((each for each in found if isinstance(each, str)), None):
         return Refusal(problem)
-    claims = PodClaims([], [], [])
+    claims = PodClaims([], [], [], [])
     for claim in (each for each in found if isinstance(each, Claim)):
         if claim.bound:
             claims.bound.append(claim)
@@ -45,7 +47,8 @@ def sort_claims(pod: Pod, cluster: Cluster) -> PodClaims | Refusal:
         if not isinstance(node_name, str):
             claims.delayed.append(claim)
         elif cluster.find_node(node_name):
-            claims.selected.append((claim, node_name))
+            shared = in_gang and not claim.spec.access_modes.isdisjoint(("ReadWriteMany", "ReadOnlyMany"))
+            (claims.shared if shared else claims.selected).append((claim, node_name))
         else:
             return Refusal(
                 f'persistentvolumeclaim "{claim.name}" is being provisioned for node "{node_name}", which does not '

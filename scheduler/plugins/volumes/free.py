@@ -3,12 +3,15 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from scheduler.framework import (
     Claim,
     ClaimRef,
     Cluster,
     Index,
     Indexes,
+    Mask,
     MultiMap,
     Node,
     NodeSelector,
@@ -44,12 +47,15 @@ class FreeStorage(Index):
         super().__init__(cluster)
         self.volumes: CapacityIndex[Volume, _VolumeType] = CapacityIndex(cluster)
         self.capacities: CapacityIndex[StorageCapacity, str] = CapacityIndex(cluster)
+        self.totals: CapacityIndex[StorageCapacity, str] = CapacityIndex(cluster)
+        """The same objects by their whole capacity, where `capacities` has them by their largest volume."""
         self._promised: MultiMap[tuple[str, str], str] = MultiMap()
         self._promises: dict[str, ClaimRef] = {}
 
     def node_changed(self, old: Node | None, new: Node | None, row: int) -> None:
         self.volumes.node_changed(old, new)
         self.capacities.node_changed(old, new)
+        self.totals.node_changed(old, new)
 
     def object_changed(self, old: Object | None, new: Object | None) -> None:
         if isinstance(volume := new or old, Volume):
@@ -58,8 +64,10 @@ class FreeStorage(Index):
             reach = NodeSelector((NodeTerm(Selector.parse(new.node_topology)),))
             key = new.namespace, new.name
             self.capacities.put(key, new, size=new.largest_volume, kind=new.storage_class_name, reach=reach)
+            self.totals.put(key, new, size=new.total, kind=new.storage_class_name, reach=reach)
         elif isinstance(old, StorageCapacity):
             self.capacities.discard((old.namespace, old.name))
+            self.totals.discard((old.namespace, old.name))
 
     def reservation_changed(self, key: Hashable) -> None:
         if isinstance(key, VolumeHold):
@@ -86,3 +94,13 @@ class FreeStorage(Index):
         wanted, selector = _VolumeType.of(claim), Selector.parse(claim.spec.selector)
         accepts = (lambda volume: selector.matches(volume.metadata.labels)) if claim.spec.selector else None
         return self.volumes.smallest(claim.size, lambda kind: kind.serves(wanted), accepts=accepts, taken=taken)
+
+    def can_provision_all(self, claims: Sequence[Claim]) -> Mask:
+        """For claims of one class: the nodes where one CSIStorageCapacity holds their sum, or each has its own."""
+        of_class = claims[0].class_name.__eq__
+        taken: list[Indexes] = []
+        for claim in sorted(claims, key=lambda claim: -claim.size):
+            taken.append(self.totals.smallest(claim.size, of_class, taken=taken))
+        together = self.totals.smallest(sum(claim.size for claim in claims), of_class) >= 0
+        found: Mask = together | (np.min(taken, axis=0) >= 0)
+        return found

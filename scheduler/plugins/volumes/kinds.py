@@ -1,5 +1,7 @@
 """The CSI kinds, which only the volume plugins read."""
 
+import sys
+
 from scheduler.framework import Change, Fields, Object, Quantity, Resource, SelectorFields, parse_amount
 
 
@@ -38,6 +40,7 @@ class CsiNode(Object, frozen=True):
 
 class _CsiDriverSpec(Fields, frozen=True):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CsiDriver(Object, frozen=True):
@@ -45,6 +48,12 @@ class CsiDriver(Object, frozen=True):
     change_flag = Change.CSI_DRIVER
 
     spec: _CsiDriverSpec = _CsiDriverSpec()
+
+
+class OptionalCsiDriver(CsiDriver, frozen=True):
+    """For a profile whose RBAC need not allow reading CSIDrivers."""
+
+    optional = True
 
 
 class StorageCapacity(Object, frozen=True):
@@ -59,6 +68,11 @@ class StorageCapacity(Object, frozen=True):
     def __post_init__(self) -> None:
         parse_amount("storage", self.capacity or 0)
         parse_amount("storage", self.maximum_volume_size or 0)
+
+    @property
+    def total(self) -> int:
+        """In bytes. One that states only a `maximumVolumeSize` sets no limit on the sum of its volumes."""
+        return sys.maxsize if self.capacity is None else parse_amount("storage", self.capacity)
 
     @property
     def largest_volume(self) -> int:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from scheduler.framework import (
     Indexes,
     Mask,
     Numbers,
+    Object,
+    Plugin,
     PluginArgs,
     Pod,
     Rejection,
@@ -23,7 +25,7 @@ from scheduler.framework import (
     VolumeId,
 )
 from scheduler.plugins.volumes.claim_events import not_found
-from scheduler.plugins.volumes.kinds import Attachment, CsiDriver, CsiNode
+from scheduler.plugins.volumes.kinds import Attachment, CsiDriver, CsiNode, OptionalCsiDriver
 
 _PORTWORX = "kubernetes.io/portworx-volume"
 _PORTWORX_DRIVER = "pxd.portworx.com"
@@ -48,12 +50,14 @@ class NodeVolumeLimits(FilterPlugin[Pod]):
         | Change.STORAGE_CLASS
     )
     judges_by_shape = True
+    watches: Sequence[type[Object]] = (Claim, Volume, StorageClass, CsiNode, Attachment)
+    _drivers: type[CsiDriver] = CsiDriver
 
-    def __init__(self, args: Args | None = None) -> None:
-        super().__init__(args)
-        self.watches = (Claim, Volume, StorageClass, CsiNode, Attachment)
-        if self.args.wait_for_driver:
-            self.watches += (CsiDriver,)
+    def set_profile(self, plugins: Sequence[Plugin]) -> None:
+        """CSIDrivers are required only where the profile needs them anyway, so that RBAC without them is enough."""
+        if not (self.args.wait_for_driver or any(CsiDriver in each.watches for each in plugins if each is not self)):
+            self._drivers = OptionalCsiDriver
+        self.watches = (*NodeVolumeLimits.watches, self._drivers)
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> Pod | Skip:
         return pod if pod.claims or pod.inline_volumes else SKIP
@@ -67,8 +71,11 @@ class NodeVolumeLimits(FilterPlugin[Pod]):
         for volume in sorted(cluster.storage.volumes_of(pod)):
             by_driver.setdefault(_PORTWORX_DRIVER if volume.driver == _PORTWORX else volume.driver, []).append(volume)
         for driver, volumes in by_driver.items():
-            if self.args.wait_for_driver and _needs_driver(driver, volumes, cluster):
-                yield _without_driver(driver, cluster)
+            declared = cluster.get(self._drivers, driver)
+            if declared and declared.spec.prevent_pod_scheduling_if_missing:
+                yield _without_driver(driver, f"{driver} CSI driver is not installed on the node", cluster)
+            elif self.args.wait_for_driver and _needs_driver(driver, volumes, cluster):
+                yield _without_driver(driver, "node(s) did not have the CSI driver installed", cluster)
             yield _over_limit(driver, volumes, cluster)
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
@@ -88,10 +95,10 @@ def _needs_driver(driver: str, volumes: list[VolumeId], cluster: Cluster) -> boo
     return cluster.get(CsiDriver, driver) is not None or bool(cluster.storage.running(driver).any())
 
 
-def _without_driver(driver: str, cluster: Cluster) -> Rejection:
+def _without_driver(driver: str, reason: str, cluster: Cluster) -> Rejection:
     return Rejection(
         ~cluster.storage.running(driver),
-        "node(s) did not have the CSI driver installed",
+        reason,
         resolvable=False,
         detail=lambda row: f"its CSINode does not list {driver}",
     )

@@ -1,62 +1,79 @@
 """Writes a pod's reserved volume choices to the API server, and waits for the PV controller to finish them."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
+from weakref import WeakValueDictionary
 
-from scheduler.framework import BindError, Binding, Claim, ClaimRef, Volume, VolumeHold
+from scheduler.framework import BindError, Binding, Claim, ClaimRef, Object, Volume, VolumeHold
 from scheduler.plugins.volumes.claims import SELECTED_NODE, SelectedNode
 from scheduler.plugins.volumes.reach import nodes_reaching
 
 _Check = Callable[[], bool]
 
 
-async def bind_volumes(binding: Binding, *, timeout: float) -> None:
-    try:
-        checks: list[_Check] = []
-        for key, value in binding.reserved.items():
-            if isinstance(key, VolumeHold) and isinstance(value, ClaimRef):
-                checks.append(await _give_volume(binding, key.volume, value))
-            elif isinstance(key, SelectedNode):
-                checks.append(await _ask_for_volume(binding, key))
-        # Every check runs each time, so that one claim's failure shows while another is still waiting.
-        await binding.api.wait_until(lambda: all([check() for check in checks]), timeout=timeout)  # noqa: C419
-    except TimeoutError:
-        raise BindError(f"binding volumes: the claims were not bound within {timeout:g}s") from None
-    except BindError as error:
-        raise BindError(f"binding volumes: {error}") from None
+class VolumeWriter:
+    """Pods that share a claim take turns, so that the first writes and the others find its write in the cache."""
+
+    def __init__(self) -> None:
+        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    async def bind_volumes(self, binding: Binding, *, timeout: float) -> None:
+        try:
+            checks: list[_Check] = []
+            for key, value in binding.reserved.items():
+                write: Callable[[], Awaitable[_Check]]
+                if isinstance(key, VolumeHold) and isinstance(value, ClaimRef):
+                    write = partial(_give_volume, binding, key.volume, value, timeout)
+                elif isinstance(key, SelectedNode):
+                    write = partial(_ask_for_volume, binding, key, str(value), timeout)
+                else:
+                    continue
+                async with self._turns.setdefault(key, asyncio.Lock()):
+                    checks.append(await write())
+            # Every check runs each time, so that one claim's failure shows while another is still waiting.
+            await binding.api.wait_until(lambda: all([check() for check in checks]), timeout=timeout)  # noqa: C419
+        except TimeoutError:
+            raise BindError(f"binding volumes: the claims were not bound within {timeout:g}s") from None
+        except BindError as error:
+            raise BindError(f"binding volumes: {error}") from None
 
 
-async def _give_volume(binding: Binding, name: str, ref: ClaimRef) -> _Check:
+async def _patch(binding: Binding, item: Object, changes: dict[str, object], timeout: float) -> None:
+    """Returns once the cache has a newer copy of the object."""
+    await binding.api.patch(item, changes)
+
+    def is_seen() -> bool:
+        latest = binding.cluster.get(type(item), item.name, item.namespace)
+        return latest is None or latest.resource_version != item.resource_version
+
+    await binding.api.wait_until(is_seen, timeout=timeout)
+
+
+async def _give_volume(binding: Binding, name: str, ref: ClaimRef, timeout: float) -> _Check:
     before, claim = _volume(binding, name), _claim(binding, ref.namespace, ref.name)
     if before.spec.claim_ref is None:
         target = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": ref.namespace, "name": ref.name}
-        await binding.api.patch(
-            before,
-            {
-                "metadata": {"annotations": {"pv.kubernetes.io/bound-by-controller": "yes"}},
-                "spec": {"claimRef": {**target, "uid": ref.uid}},
-            },
-        )
+        metadata = {"annotations": {"pv.kubernetes.io/bound-by-controller": "yes"}}
+        await _patch(binding, before, {"metadata": metadata, "spec": {"claimRef": {**target, "uid": ref.uid}}}, timeout)
 
     def check() -> bool:
-        volume = _volume(binding, name)
-        write_not_seen = volume.resource_version == before.resource_version and before.spec.claim_ref is None
-        if not write_not_seen and not claim.is_named_by(volume.spec.claim_ref):
+        if not claim.is_named_by(_volume(binding, name).spec.claim_ref):
             raise BindError(f'ClaimRef got reset for pv "{name}"')
         return _is_bound(binding, _claim(binding, ref.namespace, ref.name))
 
     return check
 
 
-async def _ask_for_volume(binding: Binding, key: SelectedNode) -> _Check:
+async def _ask_for_volume(binding: Binding, key: SelectedNode, node_name: str, timeout: float) -> _Check:
+    """`node_name` is the pod's own node, unless an earlier member of its gang chose one for a claim that they share."""
     before = _claim(binding, key.namespace, key.claim)
-    asking = SELECTED_NODE not in before.metadata.annotations and not before.bound
-    if asking:
-        await binding.api.patch(before, {"metadata": {"annotations": {SELECTED_NODE: binding.node_name}}})
+    if SELECTED_NODE not in before.metadata.annotations and not before.bound:
+        await _patch(binding, before, {"metadata": {"annotations": {SELECTED_NODE: node_name}}}, timeout)
 
     def check() -> bool:
         claim = _claim(binding, key.namespace, key.claim)
-        write_not_seen = asking and claim.resource_version == before.resource_version
-        if not (write_not_seen or claim.bound) and claim.metadata.annotations.get(SELECTED_NODE) != binding.node_name:
+        if not claim.bound and claim.metadata.annotations.get(SELECTED_NODE) != node_name:
             raise BindError(f'provisioning failed for PVC "{claim.name}"')
         return _is_bound(binding, claim)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from scheduler.framework import Claim, Cluster, Indexes, Mask, Rejection, StorageClass, Volume, format_amount
 from scheduler.plugins.volumes.claims import PodClaims
+from scheduler.plugins.volumes.free import FreeStorage
 from scheduler.plugins.volumes.kinds import CsiDriver
 from scheduler.plugins.volumes.reach import nodes_in, nodes_reaching
 
@@ -90,6 +91,11 @@ def delayed_rejections(claims: PodClaims, cluster: Cluster) -> list[Rejection]:
         )
     to_provision = [(claim, cluster.nodes) for claim, _ in claims.selected]
     to_provision += [(match.claim, ~match.nodes) for match in match_volumes(claims.delayed, cluster)]
+    for claim, _ in claims.shared:
+        # Its volume will lie within the class's topologies. PreBind checks each node against the volume itself.
+        if (storage_class := cluster.get(StorageClass, claim.class_name)) and (reach := storage_class.reach):
+            failures.add(~cluster.matching(reach), _NO_VOLUME, f"class {claim.class_name} provisions only for {reach}")
+    metered: dict[str, list[tuple[Claim, Mask]]] = {}
     for claim, nodes in to_provision:
         storage_class = cluster.get(StorageClass, claim.class_name)
         unmatched = f"no free volume suits claim {claim.name}, and class {claim.class_name}"
@@ -104,4 +110,19 @@ def delayed_rejections(claims: PodClaims, cluster: Cluster) -> list[Rejection]:
                 f"class {claim.class_name} has no room for the {format_amount('storage', claim.size)} of {claim.name}"
             )
             failures.add(nodes & ~cluster.storage.can_provision(claim), _NO_SPACE, short)
+            metered.setdefault(claim.class_name, []).append((claim, nodes))
+    for name, wanted in metered.items():
+        if len(wanted) > 1:
+            short = f"class {name} has no room for {', '.join(claim.name for claim, _ in wanted)} together"
+            failures.add(_short_together(wanted, cluster), _NO_SPACE, short)
     return failures.rejections
+
+
+def _short_together(wanted: list[tuple[Claim, Mask]], cluster: Cluster) -> Mask:
+    """Each claim comes with the nodes on which it would be provisioned, since elsewhere it takes a free volume."""
+    short = np.zeros_like(cluster.nodes)
+    patterns, pattern_of = np.unique(np.array([nodes for _, nodes in wanted]), axis=1, return_inverse=True)
+    for number, pattern in enumerate(patterns.T):
+        if len(claims := [claim for (claim, _), needed in zip(wanted, pattern, strict=True) if needed]) > 1:
+            short |= (pattern_of.ravel() == number) & ~cluster.index(FreeStorage).can_provision_all(claims)
+    return short

@@ -1,4 +1,4 @@
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 from pydantic import Field
@@ -12,10 +12,12 @@ from scheduler.framework import (
     Cluster,
     Event,
     FilterPlugin,
+    GangPlugin,
     Hint,
     Mask,
     Object,
     Permission,
+    Plugin,
     PluginArgs,
     Pod,
     PreBindPlugin,
@@ -30,7 +32,7 @@ from scheduler.framework import (
 from scheduler.plugins.volumes.claim_events import concerned_by
 from scheduler.plugins.volumes.claims import SELECTED_NODE, PodClaims, SelectedNode, sort_claims
 from scheduler.plugins.volumes.kinds import CsiDriver, CsiNode, StorageCapacity
-from scheduler.plugins.volumes.pre_bind import bind_volumes
+from scheduler.plugins.volumes.pre_bind import VolumeWriter
 from scheduler.plugins.volumes.rules import bound_rejections, delayed_rejections, match_volumes
 
 
@@ -57,8 +59,19 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
     judges_by_shape = True
     reports_all = True
 
+    def __init__(self, args: Args | None = None) -> None:
+        super().__init__(args)
+        self._gangs: list[GangPlugin] = []
+        self._writer = VolumeWriter()
+
+    def set_profile(self, plugins: Sequence[Plugin]) -> None:
+        self._gangs = [each for each in plugins if isinstance(each, GangPlugin)]
+
+    def _claims(self, pod: Pod, cluster: Cluster) -> PodClaims | Refusal:
+        return sort_claims(pod, cluster, in_gang=any(plugin.gang_name(pod) for plugin in self._gangs))
+
     def pre_filter(self, pod: Pod, cluster: Cluster) -> PodClaims | Refusal | Skip:
-        return sort_claims(pod, cluster) if pod.claims else SKIP
+        return self._claims(pod, cluster) if pod.claims else SKIP
 
     def filter(self, claims: PodClaims, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
         yield from bound_rejections(claims, cluster)
@@ -67,11 +80,13 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
     def reserve(self, pod: Pod, cluster: Cluster, row: int) -> Mapping[Hashable, object]:
         if not pod.claims:
             return {}
-        claims = sort_claims(pod, cluster)
+        claims = self._claims(pod, cluster)
         if isinstance(claims, Refusal):
             raise ValueError(claims.reason)
         node_name = cluster.node(row).name
-        reserved: dict[Hashable, object] = {SelectedNode.of(claim): node_name for claim, _ in claims.selected}
+        reserved: dict[Hashable, object] = {
+            SelectedNode.of(claim): node for claim, node in claims.selected + claims.shared
+        }
         for match in match_volumes(claims.delayed, cluster):
             claim = match.claim
             if volume := match.volume_for(row, cluster):
@@ -82,7 +97,7 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
 
     async def pre_bind(self, binding: Binding) -> None:
         if binding.reserved:
-            await bind_volumes(binding, timeout=self.args.bind_timeout_seconds)
+            await self._writer.bind_volumes(binding, timeout=self.args.bind_timeout_seconds)
 
     def simulate_pre_bind(
         self, pod: Pod, node_name: str, reserved: Mapping[Hashable, object], cluster: Cluster
@@ -92,7 +107,7 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
                 if volume := cluster.get(Volume, key.volume):
                     yield replace(volume, spec=replace(volume.spec, claim_ref=value))
             elif isinstance(key, SelectedNode) and (claim := cluster.get(Claim, key.claim, key.namespace)):
-                annotations = claim.metadata.annotations | {SELECTED_NODE: node_name}
+                annotations = claim.metadata.annotations | {SELECTED_NODE: str(value)}
                 yield replace(claim, metadata=replace(claim.metadata, annotations=annotations))
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
