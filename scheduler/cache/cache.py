@@ -1,6 +1,6 @@
 """The cluster as Berth believes it to be: what the API server has shown, and Berth's own decisions on top."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 from scheduler.cache.budgets import PendingDisruptions, PodSelectorIndex
@@ -11,6 +11,7 @@ from scheduler.cache.nodes import NodeTable
 from scheduler.cache.nominations import Nomination, Nominations
 from scheduler.cache.pod_index import PodIndex
 from scheduler.cache.releases import Releases
+from scheduler.cache.shapes import ShapeReader, Shapes
 from scheduler.cache.store import Reservations, Store
 from scheduler.model.change import Change
 from scheduler.model.groups import DisruptionBudget, Namespace, Service
@@ -57,6 +58,7 @@ class Cache:
         self.holds = Holds(self.nodes, self.nominations.index)
         self.services: PodSelectorIndex[Service] = PodSelectorIndex(self.placed)
         self.budgets: PodSelectorIndex[DisruptionBudget] = PodSelectorIndex(self.placed)
+        self._shapes = Shapes()
         self.pods: dict[str, Pod] = {}
         """Every unfinished pod by UID, as the API server last showed it."""
         self.pending: dict[str, Pod] = {}
@@ -66,6 +68,13 @@ class Cache:
         if issubclass(kind, Object):
             return self.store.all(kind)
         return self.pods.values() if kind is Pod else self.nodes.nodes.values()
+
+    def shape_of(self, pod: Pod, plugins: Iterable[ShapeReader]) -> Hashable:
+        """`Pod.shape` without what all of these plugins ignore. If they judge by shape, equal keys get equal answers.
+
+        A pod's key changes when a selector that matches it comes or goes, so its peers are not judged by its result.
+        """
+        return self._shapes.of(pod, plugins)
 
     def put(self, item: AnyObject) -> None:
         if isinstance(item, Pod):
@@ -96,6 +105,7 @@ class Cache:
         if pod.finished:
             self._remove_pod(uid)
             return
+        self._shapes.pod_changed(self.pods.get(uid), pod)
         self.pods[uid] = pod
         if not pod.node_name and pod.deleted is None and pod.scheduler_name in self.scheduler_names:
             self.pending[uid] = pod
@@ -119,6 +129,7 @@ class Cache:
 
     def _remove_pod(self, uid: str) -> None:
         if pod := self.pods.pop(uid, None):
+            self._shapes.pod_changed(pod, None)
             self.pending.pop(uid, None)
             self._settle(pod)
             self.placed.table.evicted.pop(uid, None)
@@ -180,7 +191,10 @@ class Cache:
     def hold(self, key: Hashable, hold: Hold | None) -> None:
         """Holds room under a key, or with None releases it."""
         old = self.holds.set(key, hold)
+        for pod in hold.pods if hold else ():
+            self._shapes.pod_changed(None, pod)
         for pod in old.pods if old else ():
+            self._shapes.pod_changed(pod, None)
             self._notify(Event(Change.POD_LEFT, pod))
 
     def focus(self, pod: Pod) -> None:

@@ -151,8 +151,19 @@ def _affinity(raw: bytes, namespace: str) -> tuple[NodeAffinity, tuple[AffinityT
 
 
 @lru_cache(maxsize=SHARED_VALUES)
+def _spread_fields(raw: bytes) -> tuple[list[SpreadFields], frozenset[str]]:
+    """The constraints, and the keys of the pod's own labels that they read."""
+    fields = msgspec.json.decode(raw, type=list[SpreadFields])
+    return fields, frozenset(key for each in fields for key in each.match_label_keys)
+
+
+@lru_cache(maxsize=SHARED_VALUES)
+def _constraints(raw: bytes, labels: Labels) -> tuple[SpreadConstraint, ...]:
+    return tuple(each.canonical(labels) for each in _spread_fields(raw)[0])
+
+
 def _spread(raw: bytes, labels: Labels) -> tuple[SpreadConstraint, ...]:
-    return tuple(each.canonical(labels) for each in msgspec.json.decode(raw, type=list[SpreadFields]))
+    return _constraints(raw, FrozenMap({key: labels[key] for key in _spread_fields(raw)[1] if key in labels}))
 
 
 @lru_cache(maxsize=SHARED_VALUES)
