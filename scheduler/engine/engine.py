@@ -341,7 +341,7 @@ class Engine:
         if not alone:
             group_key = self.gangs.key(pod)
         elif not result.plan and not entry.rounds and all(plugin.judges_by_shape for plugin in rejectors):
-            group_key = pod.shape
+            group_key = self.cache.shape_of(pod, rejectors)
         times = [*self._spared.values(), *([result.retry_at] if result.retry_at else [])]
         self.queue.add_unschedulable(
             entry,

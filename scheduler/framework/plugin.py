@@ -5,7 +5,7 @@ declare. Only the `async` methods may wait.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
@@ -67,6 +67,11 @@ class Plugin(ABC):
     """The changes that may help a pod that it rejected. A new node, and its own custom kinds, count in any case."""
     judges_by_shape: ClassVar[bool] = False
     """Promises the same answer for all pods with an equal `Pod.shape`, so that only one of them need be retried."""
+    shape_ignores: Collection[str] = ()
+    """Those of `labels`, `annotations`, `claims` and `device_claims` in which pods may differ and still be alike to it.
+
+    Labels count in any case as far as some pod's required affinity term or spread constraint selects by them.
+    """
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

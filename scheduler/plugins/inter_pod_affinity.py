@@ -54,6 +54,7 @@ class InterPodAffinity(FilterPlugin[Pod], ScorePlugin[_Credits]):
         | Change.NAMESPACE
     )
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
 
     def filter(self, pod: Pod, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
         required = [term for term in pod.affinity_terms if not term.weight]

@@ -40,6 +40,7 @@ class NodeAffinity(FilterPlugin[Pod], ScorePlugin[_Preferences]):
     args: Args
     wakes_on = Change.NODE_LABELS
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
     judges_node_alone = True
 
     def __init__(self, args: Args | None = None) -> None:

@@ -7,6 +7,7 @@ class NodeName(FilterPlugin[str]):
     """Keeps a pod that names its node off every other."""
 
     wakes_on = Change.NODE_ADDED
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> str | Skip:
         return pod.node_name or SKIP

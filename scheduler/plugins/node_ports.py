@@ -11,6 +11,7 @@ class NodePorts(FilterPlugin[Pod]):
 
     wakes_on = Change.POD_LEFT
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
     judges_node_alone = True
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> Pod | Skip:

@@ -10,6 +10,7 @@ class NodeUnschedulable(FilterPlugin[Pod]):
 
     wakes_on = Change.NODE_TAINTS
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
     judges_node_alone = True
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> Pod | Skip:

@@ -98,6 +98,10 @@ class PodTopologySpread(FilterPlugin[_Spread], ScorePlugin[_Spread]):
         self._system = self.args.defaulting_type == "System"
         self._defaults = _SYSTEM_DEFAULTS if self._system else [c.canonical() for c in self.args.default_constraints]
         self.watches = (Service, *CONTROLLERS.values()) if self._defaults else ()
+        self.shape_ignores = {"annotations", "claims", "device_claims"}
+        # A default constraint takes its selector from the pod's Services, which may read any label.
+        if not any(each.required for each in self._defaults):
+            self.shape_ignores.add("labels")
 
     def _spread(self, pod: Pod, cluster: Cluster, *, required: bool) -> _Spread | Skip:
         constraints = [each for each in pod.spread or self._defaults if each.required == required]

@@ -22,6 +22,7 @@ class TaintToleration(FilterPlugin[Pod], ScorePlugin[Pod]):
 
     wakes_on = Change.NODE_TAINTS
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
     judges_node_alone = True
 
     def filter(self, pod: Pod, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:

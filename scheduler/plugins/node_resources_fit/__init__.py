@@ -45,6 +45,7 @@ class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
     args: Args
     wakes_on = Change.POD_LEFT | Change.POD_CHANGED | Change.NODE_ALLOCATABLE
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
     judges_node_alone = True
     reports_all = True
 

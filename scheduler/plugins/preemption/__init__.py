@@ -43,6 +43,7 @@ class _Preemption(PostFilterPlugin):
     watches = (DisruptionBudget,)
     wakes_on = Change.DISRUPTION_BUDGET
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
     _label: str
     _guards = False
 

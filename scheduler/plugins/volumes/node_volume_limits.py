@@ -50,6 +50,7 @@ class NodeVolumeLimits(FilterPlugin[Pod]):
         | Change.STORAGE_CLASS
     )
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "device_claims")
     watches: Sequence[type[Object]] = (Claim, Volume, StorageClass, CsiNode, Attachment)
     _drivers: type[CsiDriver] = CsiDriver
 

@@ -57,6 +57,7 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
         | Change.STORAGE_CAPACITY
     )
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "device_claims")
     reports_all = True
 
     def __init__(self, args: Args | None = None) -> None:

@@ -39,6 +39,7 @@ class VolumeRestrictions(FilterPlugin[_Exclusive]):
     watches = (Claim,)
     wakes_on = Change.POD_LEFT | Change.CLAIM
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "device_claims")
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> _Exclusive | Refusal | Skip:
         exclusive = []

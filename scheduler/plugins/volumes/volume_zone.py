@@ -41,6 +41,7 @@ class VolumeZone(FilterPlugin[list[_Place]]):
     watches = (Claim, Volume, StorageClass)
     wakes_on = Change.NODE_LABELS | Change.CLAIM | Change.VOLUME | Change.STORAGE_CLASS
     judges_by_shape = True
+    shape_ignores = ("labels", "annotations", "device_claims")
 
     def pre_filter(self, pod: Pod, cluster: Cluster) -> list[_Place] | Refusal | Skip:
         places = []
