@@ -38,7 +38,10 @@ class PluginApi:
         *,
         scheduler_name: str = "",
         bind: Callable[[Pod, str], Awaitable[None]] | None = None,
+        served: Callable[[Resource], Resource] = lambda resource: resource,
     ) -> None:
+        """`served` gives the version of a resource that the server has."""
+        self._served = served
         self._client = client
         self._recorder = recorder
         self._scheduler_name = scheduler_name
@@ -74,7 +77,7 @@ class PluginApi:
         return await self._write("PATCH", item, body=body, subresource="status", content_type=content_type)
 
     async def create(self, resource: Resource, manifest: Mapping[str, Any], namespace: str = "") -> dict[str, Any]:
-        body = {"apiVersion": resource.api_version, "kind": resource.kind, **manifest}
+        body = {"apiVersion": self._served(resource).api_version, "kind": resource.kind, **manifest}
         return await self._send("POST", resource, "", namespace, body=body)
 
     async def delete(self, item: Object) -> None:
@@ -95,7 +98,9 @@ class PluginApi:
         if self._client is None:
             raise RequestError(f"{call}: there is no cluster to ask without --from-cluster")
         try:
-            return _decode(await self._client.request(method, resource, namespace=namespace, name=name, **options))
+            return _decode(
+                await self._client.request(method, self._served(resource), namespace=namespace, name=name, **options)
+            )
         except ApiError as error:
             raise RequestError(f"{call}: {error}", status=error.status, transient=error.transient) from None
         except KubeError as error:
@@ -107,7 +112,7 @@ class PluginApi:
         if self._recorder:
             self._recorder.record(
                 controller=scheduler_name or self._scheduler_name,
-                regarding=Reference(item.resource, item.namespace, item.name, item.uid),
+                regarding=Reference(self._served(item.resource), item.namespace, item.name, item.uid),
                 type="Warning" if warning else "Normal",
                 reason=reason,
                 action="Scheduling",

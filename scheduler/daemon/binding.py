@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 import structlog
+from msgspec.structs import replace as replace_fields
 
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
@@ -20,7 +21,7 @@ from scheduler.engine.observer import PluginError
 from scheduler.engine.queue import Entry
 from scheduler.engine.results import Placement
 from scheduler.extenders import Extender, ExtenderError
-from scheduler.framework import SKIP, BindError, Binding, Plugin, Pod
+from scheduler.framework import SKIP, BindError, Binding, Plugin, Pod, PreBindPlugin
 from scheduler.kube.client import ApiError, KubeError, Withdrawn
 from scheduler.kube.objects import reader
 from scheduler.kube.pacing import Backoff
@@ -35,6 +36,7 @@ _TRIES_BEFORE_EVENT = 3
 # How long a plugin's or an extender's own Binding may take to appear, after it reported success or gave no answer.
 _DELEGATE_SECONDS = 10.0
 _UNSEEN_SECONDS = 10.0
+UNDO_SECONDS = 10.0
 # A write that the server began just before its time-out may take a moment more to be stored.
 _STORAGE_SECONDS = 1.0
 
@@ -48,75 +50,91 @@ class Binder:
         self._tasks = tasks
         self._limiter = limiter
         self._conditions = conditions
-        self._cancellable: dict[str, tuple[Pod, asyncio.Task[None]]] = {}
-        self._unseen: dict[str, tuple[Placement, float]] = {}
+        self._running: dict[str, tuple[_Attempt, asyncio.Task[None]]] = {}
+        self._unseen: dict[str, tuple[_Attempt, float]] = {}
         """The pods that the server bound and the watch has yet to show so, and since when."""
 
     def start(self, placement: Placement, began: float) -> None:
         pod, entry = placement.pod, self._engine.entry_of(placement.pod)
         assert entry, "an assumed pod stays in the queue"
         self._conditions.withdraw(pod)
-        self._cancellable[pod.uid] = pod, self._tasks.start(self._run(placement, entry, began))
+        attempt = _Attempt(self._context, placement, self._limiter)
+        self._running[pod.uid] = attempt, self._tasks.start(self._run(attempt, entry, began))
 
-    async def _run(self, placement: Placement, entry: Entry, began: float) -> None:
-        context, engine, pod = self._context, self._engine, placement.pod
-        attempt = _Attempt(context, placement, self._limiter)
+    async def _run(self, attempt: "_Attempt", entry: Entry, began: float) -> None:
+        context, engine, pod = self._context, self._engine, attempt.pod
         try:
-            await attempt.pre_bind()
-            await attempt.bind(on_start=partial(self._cancellable.pop, pod.uid))
-        except BindError as error:
-            self._cancellable.pop(pod.uid, None)
-            engine.bind_failed(pod)
-            context.metrics.attempt("error", pod.scheduler_name, time.monotonic() - began)
-            if engine.entry_of(pod):
-                self._conditions.report(pod, str(error), error=True)
-            return
+            try:
+                await attempt.run()
+            except BindError as error:
+                await self._give_back(attempt, error=not attempt.cancelled)
+                if not attempt.cancelled:
+                    context.metrics.attempt("error", pod.scheduler_name, time.monotonic() - began)
+                    if engine.entry_of(pod):
+                        self._conditions.report(pod, str(error), error=True)
+                return
+        finally:
+            self._running.pop(pod.uid, None)
+            if attempt.deleted:
+                engine.remove(pod)
         if engine.cluster.is_assumed(pod):
-            self._unseen[pod.uid] = placement, time.monotonic()
+            self._unseen[pod.uid] = attempt, time.monotonic()
         context.metrics.attempt("scheduled", pod.scheduler_name, time.monotonic() - began)
         context.metrics.scheduled(entry, engine.cluster.now())
-        context.event(pod, "Scheduled", "Binding", f"Successfully assigned {pod} to {placement.node_name}")
-        log.info("bound", pod=str(pod), node=placement.node_name)
+        context.event(pod, "Scheduled", "Binding", f"Successfully assigned {pod} to {attempt.node_name}")
+        log.info("bound", pod=str(pod), node=attempt.node_name)
         await attempt.post_bind()
 
-    def cancel(self, pod: Pod) -> bool:
-        """Sends a pod back to the queue. Returns False if it is too late for that."""
-        if pod.uid not in self._cancellable:
+    async def _give_back(self, attempt: "_Attempt", *, error: bool) -> None:
+        await attempt.undo_pre_bind()
+        self._engine.bind_failed(attempt.pod, error=error)
+
+    async def take_back(self, pod: Pod) -> bool:
+        """Sends a pod back to the queue, and returns once its room is free. Returns False if it is too late."""
+        attempt, task = self._running.get(pod.uid, (None, None))
+        if not (attempt and task and attempt.cancel()):
             return False
-        _, task = self._cancellable.pop(pod.uid)
-        task.cancel()
-        self._engine.bind_failed(pod, error=False)
+        await asyncio.wait([task])
         return True
 
     def cancel_all(self) -> None:
-        for pod, _ in list(self._cancellable.values()):
-            self.cancel(pod)
+        for attempt, _ in self._running.values():
+            attempt.cancel()
+
+    def keeps_deleted(self, pod: Pod) -> bool:
+        """Has a deleted pod keep its room and reservations until its PreBind is undone."""
+        attempt, _ = self._running.get(pod.uid, (None, None))
+        if not (attempt and attempt.has_work_to_undo):
+            return False
+        attempt.deleted = True
+        self._engine.put(replace_fields(pod, deleted=pod.deleted or self._engine.cluster.now(), phase="Pending"))
+        return True
 
     def pod_seen(self, pod: Pod) -> None:
         if not self._engine.cluster.is_assumed(pod):
             self._unseen.pop(pod.uid, None)
-        if not self._engine.entry_of(pod):
-            self.cancel(pod)
+        if pod.uid in self._running and not self._engine.entry_of(pod):
+            self._running[pod.uid][0].cancel()
 
     async def find_lost_bindings(self) -> None:
         """A restored etcd can lose a Binding that it confirmed, and then no watch will ever show it."""
         while True:
             await asyncio.sleep(_UNSEEN_SECONDS)
-            for placement, since in list(self._unseen.values()):
+            for attempt, since in list(self._unseen.values()):
                 if time.monotonic() - since < _UNSEEN_SECONDS:
                     break
-                pod = placement.pod
-                if not await _is_bound(self._context, pod, placement.node_name) and pod.uid in self._unseen:
+                pod = attempt.pod
+                if not await _is_bound(self._context, pod, attempt.node_name) and pod.uid in self._unseen:
                     del self._unseen[pod.uid]
-                    self._engine.bind_failed(pod)
+                    await self._give_back(attempt, error=True)
 
 
 class _Attempt:
-    """The steps of binding one pod. `pre_bind` and `bind` raise BindError only if the pod is certainly not bound."""
+    """The steps of binding one pod."""
 
     def __init__(self, context: Context, placement: Placement, limiter: InFlightLimiter) -> None:
         self._context = context
-        self._pod = pod = placement.pod
+        self.pod = pod = placement.pod
         self._profile = context.engine.profiles[pod.scheduler_name]
         self._limiter = limiter
         self._slot = AsyncExitStack()
@@ -127,12 +145,54 @@ class _Attempt:
             cluster=context.engine.cluster,
             api=context.api(),
         )
-        self._confirmed = False
+        self.node_name = placement.node_name
+        self.cancelled = self.deleted = False
+        self._confirmed = self._sending = False
+        self._scope: asyncio.Timeout | None = None
+        self._begun: list[PreBindPlugin] = []
 
-    async def pre_bind(self) -> None:
+    async def run(self) -> None:
+        """Returns when the pod is bound. Raises BindError when it certainly is not, also after `cancel`."""
+        async with self._slot:
+            try:
+                async with asyncio.timeout(None) as self._scope:
+                    self._stop_if_cancelled()
+                    await self._pre_bind()
+                    await self._slot.enter_async_context(self._limiter.slot())
+            except TimeoutError:
+                pass
+            finally:
+                self._scope = None
+            self._stop_if_cancelled()
+            self._sending = True
+            try:
+                await self._bind()
+            except BindError:
+                self._sending = False
+                raise
+
+    def cancel(self) -> bool:
+        """Returns False if the Binding may have been sent."""
+        if self._sending:
+            return False
+        if self._scope and not self.cancelled:
+            self._scope.reschedule(0)
+        self.cancelled = True
+        return True
+
+    def _stop_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise BindError("the attempt was cancelled")
+
+    @property
+    def has_work_to_undo(self) -> bool:
+        return any(type(plugin).undo_pre_bind is not PreBindPlugin.undo_pre_bind for plugin in self._begun)
+
+    async def _pre_bind(self) -> None:
         """Holds no slot, since a pod may wait here for minutes, as for a volume."""
         with self._timed("PreBind"):
             for plugin in self._profile.pre_bind:
+                self._begun.append(plugin)
                 try:
                     await self._call("PreBind", plugin, plugin.pre_bind, self._binding)
                 finally:
@@ -140,15 +200,29 @@ class _Attempt:
                     if (task := asyncio.current_task()) and task.cancelling():
                         raise asyncio.CancelledError
 
-    async def bind(self, *, on_start: Callable[[], object]) -> None:
+    async def undo_pre_bind(self) -> None:
+        """Asks the plugins last to first. One that fails or takes too long does not keep the others from it."""
+        if not self.has_work_to_undo:
+            return
+        for plugin in reversed(self._begun):
+            try:
+                async with asyncio.timeout(UNDO_SECONDS):
+                    await self._context.informers.current()
+                    # An earlier leader's Binding put the pod there, so it needs what PreBind prepared.
+                    if (seen := self._context.engine.find_pod(self.pod.uid)) and seen.node_name == self.node_name:
+                        return
+                    await self._call("UndoPreBind", plugin, plugin.undo_pre_bind, self._binding)
+            except (BindError, TimeoutError) as error:
+                why = str(error) or f"it took over {UNDO_SECONDS:g} s"
+                log.warning("cannot undo a PreBind", pod=str(self.pod), plugin=plugin.name, error=why)
+
+    async def _bind(self) -> None:
         """Whatever a plugin or an extender reports, only the API server knows whether the pod is bound."""
-        context, pod = self._context, self._pod
+        context, pod = self._context, self.pod
         extender = next((each for each in context.extenders if each.binds and each.wants(pod.resource_names)), None)
         problem, patience = "the pod was reported as bound, but is not", _DELEGATE_SECONDS
         with self._timed("Bind"):
             async with self._slot:
-                await self._slot.enter_async_context(self._limiter.slot())
-                on_start()
                 if not context.engine.still_fits(pod):
                     raise BindError(_NO_LONGER_FITS)
                 try:
@@ -162,7 +236,7 @@ class _Attempt:
                 raise BindError(problem)
 
     async def _bind_by_extender(self, extender: Extender) -> None:
-        pod, may_write = self._pod, self._context.client.fence
+        pod, may_write = self.pod, self._context.client.fence
         if may_write and not may_write():
             raise BindError("this replica no longer leads")
         try:
@@ -219,7 +293,7 @@ class _Attempt:
             if not (unsure and await _is_bound(context, pod, node_name, stored_by or 0)):
                 raise BindError(problem)
             break
-        self._confirmed |= pod.uid == self._pod.uid
+        self._confirmed |= pod.uid == self.pod.uid
 
     async def post_bind(self) -> None:
         for plugin in self._profile.post_bind:

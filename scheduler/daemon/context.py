@@ -27,7 +27,13 @@ class Context:
     """After this long the server drops a binding or an eviction, so none is stored once another replica leads."""
 
     def api(self, bind: Callable[[Pod, str], Awaitable[None]] | None = None) -> PluginApi:
-        return PluginApi(self.client, self.recorder, scheduler_name=next(iter(self.engine.profiles)), bind=bind)
+        return PluginApi(
+            self.client,
+            self.recorder,
+            scheduler_name=next(iter(self.engine.profiles)),
+            bind=bind,
+            served=self.informers.served,
+        )
 
     def event(
         self, pod: Pod, reason: str, action: str, note: str, *, warning: bool = False, because_of: Pod | None = None

@@ -62,7 +62,7 @@ class Evictor:
 
     async def _evict(self, preemptor: Pod, plan: Plan, victim: Victim, *, wanted: Callable[[], bool]) -> None:
         pod, node_name = victim.pod, plan.chosen.node_name
-        if self._binder.cancel(pod) or not self._engine.is_placed(pod):
+        if await self._binder.take_back(pod) or not self._engine.is_placed(pod):
             # It never reached its node, or has left already, so nothing needs deleting.
             self._engine.eviction_not_needed(pod)
             return

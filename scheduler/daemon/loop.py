@@ -148,7 +148,7 @@ async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bo
     context.engine.start_over()
     async with background() as reporting, background() as writes, background() as scheduling:
         loop = SchedulingLoop(context, writes=writes, scheduling=scheduling, paused=paused)
-        context.informers.on_pod = loop.pod_seen
+        context.informers.on_pod, context.informers.keeps_deleted = loop.pod_seen, loop.binder.keeps_deleted
         try:
             reporting.start(loop.conditions.run())
             reporting.start(loop.binder.find_lost_bindings())
@@ -165,5 +165,5 @@ async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bo
             with suppress(TimeoutError):
                 await asyncio.wait_for(loop.conditions.written(), _LAST_CONDITIONS_SECONDS)
         finally:
-            context.informers.on_pod = lambda pod: None
+            context.informers.on_pod, context.informers.keeps_deleted = lambda pod: None, lambda pod: False
     return finished

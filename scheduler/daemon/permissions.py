@@ -1,7 +1,7 @@
 """What a configuration needs RBAC to allow, and the check that it does."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import structlog
 
@@ -10,6 +10,7 @@ from scheduler.engine.profile import Profile, watched_kinds
 from scheduler.kube.access import missing_permissions
 from scheduler.kube.client import Client, KubeError
 from scheduler.model import resource
+from scheduler.model.kinds import Kind, is_optional
 from scheduler.model.resource import Permission
 
 log = structlog.get_logger()
@@ -32,6 +33,27 @@ def needed_permissions(config: Config, profiles: Sequence[Profile], *, own_names
         for verb in ("get", "create", "update"):
             needs.append(Permission(verb, resource.LEASES, namespace=namespace, name=election.resource_name))
     return list(dict.fromkeys(needs))
+
+
+def required_permissions(config: Config, profiles: Sequence[Profile], *, own_namespace: str) -> list[Permission]:
+    """Those without which Berth is not ready: all but the ones on optional kinds."""
+    optional = _optional_resources(profiles)
+    needs = needed_permissions(config, profiles, own_namespace=own_namespace)
+    return [need for need in needs if str(need.resource) not in optional]
+
+
+def permissions_for(kind: Kind, profiles: Collection[Profile]) -> list[Permission]:
+    """Those without which an optional kind is unavailable."""
+    needs = [Permission(verb, kind.resource) for verb in ("list", "watch")]
+    if (name := str(kind.resource)) in _optional_resources(profiles):
+        needs += [need for profile in profiles for need in profile.permissions if str(need.resource) == name]
+    return needs
+
+
+def _optional_resources(profiles: Collection[Profile]) -> set[str]:
+    """By their names in RBAC, which knows no versions."""
+    kinds = watched_kinds(profiles)
+    return {str(kind.resource) for kind in kinds} - {str(kind.resource) for kind in kinds if not is_optional(kind)}
 
 
 class PermissionCheck:

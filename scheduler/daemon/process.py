@@ -24,7 +24,7 @@ from scheduler.daemon.leadership import Leadership
 from scheduler.daemon.loop import lead
 from scheduler.daemon.memory import release_freed_memory
 from scheduler.daemon.metrics import Metrics
-from scheduler.daemon.permissions import BINDING, PermissionCheck, needed_permissions
+from scheduler.daemon.permissions import BINDING, PermissionCheck, required_permissions
 from scheduler.daemon.plugin_tasks import Refresher
 from scheduler.daemon.tasks import background
 from scheduler.daemon.watchdog import watch_the_loop
@@ -83,7 +83,7 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
             extenders=extenders,
             write_timeout=leadership.write_timeout,
         )
-        needs = needed_permissions(config, profiles, own_namespace=credentials.namespace)
+        needs = required_permissions(config, profiles, own_namespace=credentials.namespace)
         permissions = PermissionCheck(await connect(limited=False, connections=4), needs)
         daemon = _Daemon(context, config, leadership, permissions, reader)
         try:
@@ -149,11 +149,7 @@ class _Daemon:
 
     def _paused(self) -> bool:
         """A stale cache leads to wrong bindings, and evicting for a pod that cannot be bound is pointless."""
-        return (
-            bool(self._context.informers.problems())
-            or BINDING in self._permissions.missing
-            or not self._leadership.held()
-        )
+        return self._context.informers.behind() or BINDING in self._permissions.missing or not self._leadership.held()
 
     async def run(self) -> None:
         context = self._context

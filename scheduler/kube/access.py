@@ -1,14 +1,38 @@
-"""Asks the API server which of the permissions that Berth needs it lacks."""
+"""Asks the API server what it serves, and which of the permissions that Berth needs it lacks."""
 
 import asyncio
 from collections.abc import Iterable
 
 import msgspec
 
-from scheduler.kube.client import Client
+from scheduler.kube.client import ApiError, Client, TransportError
 from scheduler.model.resource import Permission, Resource
 
 _REVIEWS = Resource("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews")
+
+
+class _Served(msgspec.Struct):
+    name: str
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_Served] | None = None
+
+
+async def first_served(client: Client, candidates: Iterable[Resource]) -> Resource | None:
+    """The first of the resources that discovery lists, which every authenticated user may read."""
+    for resource in candidates:
+        try:
+            found = msgspec.json.decode(await client.get_path(resource.path().rpartition("/")[0]), type=_Discovery)
+        except ApiError as error:
+            if error.status == 404:
+                continue
+            raise
+        except ValueError as error:
+            raise TransportError(f"the answer is not a list of resources: {error}") from None
+        if any(each.name == resource.plural for each in found.resources or ()):
+            return resource
+    return None
 
 
 async def missing_permissions(client: Client, needs: Iterable[Permission]) -> list[Permission]:

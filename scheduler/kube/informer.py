@@ -20,6 +20,8 @@ log = structlog.get_logger()
 _YIELD_AFTER_SECONDS = 0.003
 _HEALTHY_WATCH_SECONDS = 1.0
 _MOST_LOGGED_UIDS = 1000
+# A resumed watch that has been silent for this long has delivered what it missed. On a quiet cluster, nothing says so.
+_CAUGHT_UP_SECONDS = 0.25
 
 
 class Versioned(Protocol):
@@ -63,9 +65,11 @@ class Informer(Generic[T]):
         on_delete: Callable[[T], None],
         known: Callable[[], Iterable[T]],
         field_selector: str = "",
+        label_selector: str = "",
         observer: InformerObserver | None = None,
         page_size: int = PAGE_SIZE,
         watch_seconds: int = 30,
+        optional: bool = False,
     ) -> None:
         self.resource = resource
         self.synced = asyncio.Event()
@@ -77,16 +81,25 @@ class Informer(Generic[T]):
         self._on_delete = on_delete
         self._known = known
         self._field_selector = field_selector
+        self._label_selector = label_selector
         self._observer = observer
         self._page_size = page_size
         self._watch_seconds = watch_seconds
+        self._optional = optional  # The caller reports a kind that is forbidden or not served.
         self._version: str | None = None  # where to resume; None calls for a list
         self._connection_broke = False
+        self._missed_until: str | None = None  # the version that a watch which broke has yet to reach
+        self._silence: asyncio.TimerHandle | None = None
         self._backoff = Backoff(first=0.1, longest=5.0)
         self._awaiting_list: list[asyncio.Event] = []
         self._interruptible: asyncio.Timeout | None = None
         self._logged_uids: set[str] = set()
         self._yield_at = 0.0
+
+    @property
+    def behind(self) -> bool:
+        """Whether the caller's copy is known to lack changes: it is being listed, or its watch broke."""
+        return self._version is None or self._connection_broke or bool(self._missed_until or self._awaiting_list)
 
     async def run(self) -> None:
         while True:
@@ -101,12 +114,16 @@ class Informer(Generic[T]):
 
     async def relist(self) -> None:
         """Return once a consistent list that began after this call has been applied. Needs `run` to be running."""
+        await self.request_list().wait()
+
+    def request_list(self) -> asyncio.Event:
+        """The same without waiting. The informer is `behind` until the event is set."""
         applied = asyncio.Event()
         self._awaiting_list.append(applied)
         if self._interruptible is not None:
             self._interruptible.reschedule(0)
             self._interruptible = None
-        await applied.wait()
+        return applied
 
     async def _until_relist_requested(self, work: Coroutine[None, None, None]) -> None:
         try:
@@ -127,7 +144,13 @@ class Informer(Generic[T]):
             unseen[held.uid] = held
             uid_by_name[held.namespace, held.name] = held.uid
             await self._yield_to_loop()
-        pages = list_pages(self._client, self.resource, field_selector=self._field_selector, page_size=self._page_size)
+        pages = list_pages(
+            self._client,
+            self.resource,
+            field_selector=self._field_selector,
+            label_selector=self._label_selector,
+            page_size=self._page_size,
+        )
         async with aclosing(pages):
             async for page in pages:
                 for raw in page.items or ():
@@ -164,19 +187,25 @@ class Informer(Generic[T]):
         started = time.monotonic()
         opened = False
         params = {"resourceVersion": resumed_at, "allowWatchBookmarks": "true", "fieldSelector": self._field_selector}
+        params |= {"labelSelector": self._label_selector} if self._label_selector else {}
         seconds = random.randint(self._watch_seconds, self._watch_seconds * 3 // 2)
         try:
-            if self._connection_broke and _is_older(await current_version(self._client, self.resource), resumed_at):
-                # After etcd is restored, a watch from a version in its future is accepted and stays silent.
-                raise ApiError(410, message="the server's storage went back in time")
+            if self._connection_broke:
+                self._missed_until = await current_version(self._client, self.resource)
+                if _is_older(self._missed_until, resumed_at):
+                    # After etcd is restored, a watch from a version in its future is accepted and stays silent.
+                    raise ApiError(410, message="the server's storage went back in time")
             async with self._client.watch(self.resource, params=params, seconds=seconds) as chunks:
                 opened = True
                 self._connection_broke = False
                 splitter = LineSplitter()
                 self._recover()
+                self._note_progress()
                 async for chunk in chunks:
                     for line in splitter.feed(chunk):
                         self._apply(*open_event(line))
+                        if self._missed_until:
+                            self._note_progress()
                         await self._yield_to_loop()
         except Exception as error:
             self._connection_broke = True
@@ -184,6 +213,8 @@ class Informer(Generic[T]):
                 self._version = None
             raise
         finally:
+            self._connection_broke |= bool(self._missed_until)
+            self._stop_catching_up()
             lasted = time.monotonic() - started >= _HEALTHY_WATCH_SECONDS
             progressed = opened and (lasted or self._version not in (None, resumed_at))
             if progressed:
@@ -192,6 +223,19 @@ class Informer(Generic[T]):
                 self._observer.watch_restarted(self.resource)
         if not progressed:
             await asyncio.sleep(self._backoff.next_delay())
+
+    def _note_progress(self) -> None:
+        """A resumed watch has caught up when it reaches the version that the server had, or falls silent."""
+        target = self._missed_until
+        self._stop_catching_up()
+        if target and _is_older(self._version or "", target):
+            self._missed_until = target
+            self._silence = asyncio.get_running_loop().call_later(_CAUGHT_UP_SECONDS, self._stop_catching_up)
+
+    def _stop_catching_up(self) -> None:
+        if self._silence:
+            self._silence.cancel()
+        self._missed_until = self._silence = None
 
     def _apply(self, kind: str, raw: Json) -> None:
         if kind == "ERROR":
@@ -246,7 +290,8 @@ class Informer(Generic[T]):
         cause = {403: "forbidden by RBAC", 404: "the API server does not serve it (is its CRD installed?)"}
         problem = f"cannot {verb} {self.resource}: {cause.get(status or 0, error)}"
         if self.problem is None or status != self.problem_status:
-            log.warning("retrying", problem=problem, exc_info=not isinstance(error, KubeError))
+            write = log.debug if self._optional and status in cause else log.warning
+            write("retrying", problem=problem, exc_info=not isinstance(error, KubeError))
         self.problem, self.problem_status = problem, status
 
     def _recover(self) -> None:

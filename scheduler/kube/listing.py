@@ -32,14 +32,24 @@ _decode_page = at_any_depth(msgspec.json.Decoder(Page).decode)
 
 
 async def list_pages(
-    client: Client, resource: Resource, *, field_selector: str = "", page_size: int = PAGE_SIZE
+    client: Client,
+    resource: Resource,
+    *,
+    field_selector: str = "",
+    label_selector: str = "",
+    page_size: int = PAGE_SIZE,
 ) -> AsyncGenerator[Page, None]:
     """Fetches one page ahead of the caller. Raises a 410 `ApiError` if the snapshot expires on the way."""
 
     async def fetch(token: str) -> Page:
         nonlocal page_size
         # No resourceVersion: any value could be answered from a stale cache, and "0" would ignore the limit.
-        params = {"limit": str(page_size), "fieldSelector": field_selector, "continue": token}
+        params = {
+            "limit": str(page_size),
+            "fieldSelector": field_selector,
+            "labelSelector": label_selector,
+            "continue": token,
+        }
         params = {name: value for name, value in params.items() if value}
         body = await client.request("GET", resource, params=params, timeout=_PAGE_TIMEOUT_SECONDS)
         page_size = max(1, min(2 * page_size, page_size * _LARGEST_PAGE_BYTES // max(len(body), 1)))
@@ -60,10 +70,18 @@ async def list_pages(
 
 
 async def list_all(
-    client: Client, resource: Resource, *, field_selector: str = "", page_size: int = PAGE_SIZE
+    client: Client,
+    resource: Resource,
+    *,
+    field_selector: str = "",
+    label_selector: str = "",
+    page_size: int = PAGE_SIZE,
 ) -> AsyncGenerator[msgspec.Raw, None]:
     """The JSON of every object, in every namespace. Built-in kinds come without `kind` and `apiVersion`."""
-    async with aclosing(list_pages(client, resource, field_selector=field_selector, page_size=page_size)) as pages:
+    pages = list_pages(
+        client, resource, field_selector=field_selector, label_selector=label_selector, page_size=page_size
+    )
+    async with aclosing(pages):
         async for page in pages:
             for item in page.items or ():
                 yield item
