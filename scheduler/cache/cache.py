@@ -38,6 +38,9 @@ class Cache:
         self.clock = clock
         self._notify = listener
         self.scheduler_names: Collection[str] = ()
+        self.plugins_by_profile: Mapping[str, Mapping[str, Any]] = {}
+        self.is_behind: Callable[[], bool] = lambda: False
+        """Whether the API server is known to have changes that have not arrived."""
         self.unavailable: dict[type, str] = {}
         """Why each optional kind cannot be read, if it cannot."""
         self.indexes = IndexRegistry(clock)
@@ -85,8 +88,10 @@ class Cache:
             self.indexes.tell("node_changed", old, item, self.nodes.row_of[item.name])
             for change in node_changes(old, item) if old else [Change.NODE_ADDED]:
                 self._notify(Event(change, old, item))
-        else:
+        elif item.is_kept:
             self._object_changed(item, self.store.latest(item), item)
+        else:
+            self.remove(item)
 
     def remove(self, item: AnyObject) -> None:
         if isinstance(item, Pod):
@@ -107,10 +112,8 @@ class Cache:
             return
         self._shapes.pod_changed(self.pods.get(uid), pod)
         self.pods[uid] = pod
-        if not pod.node_name and pod.deleted is None and pod.scheduler_name in self.scheduler_names:
-            self.pending[uid] = pod
-        else:
-            self.pending.pop(uid, None)
+        is_pending = not pod.node_name and pod.deleted is None and pod.scheduler_name in self.scheduler_names
+        self._set_pending(uid, pod if is_pending else None)
         if pod.node_name:
             self._place(pod)
             self._settle(pod)
@@ -127,10 +130,19 @@ class Cache:
             elif current:
                 self._set_nomination(uid, current._replace(pod=pod.on(current.pod.node_name)))
 
+    def _set_pending(self, uid: str, new: Pod | None) -> None:
+        old = self.pending.get(uid)
+        if new:
+            self.pending[uid] = new
+        elif old:
+            del self.pending[uid]
+        if old is not new:
+            self.indexes.tell("pending_changed", old, new)
+
     def _remove_pod(self, uid: str) -> None:
         if pod := self.pods.pop(uid, None):
             self._shapes.pod_changed(pod, None)
-            self.pending.pop(uid, None)
+            self._set_pending(uid, None)
             self._settle(pod)
             self.placed.table.evicted.pop(uid, None)
             self._unplace(uid)

@@ -64,6 +64,7 @@ class Engine:
         """Each enabled plugin once, as the first profile that has it set it up."""
         self.cache = Cache(clock, self.notice)
         self.cache.scheduler_names = self.profiles.keys()
+        self.cache.plugins_by_profile = {profile.name: profile.plugins for profile in profiles}
         self.cluster = Cluster(self.cache)
         indexes = [index for profile in profiles for index in profile.indexes]
         declare_indexes(

@@ -73,6 +73,11 @@ class HoldKeeper:
         gang, pending = self._engine.gangs.gang_of(pod), self._engine.cache.pending
         return bool(gang and any(each.uid not in pending or self.cluster.is_assumed(each) for each in gang.placed))
 
+    def wake(self, pod: Pod) -> None:
+        entry = self._engine.entry_of(pod)
+        if entry and entry.state is State.UNSCHEDULABLE:
+            self._engine.queue.release(entry, "ForceActivate")
+
     def place(self, pods: Sequence[Pod], *, without: Iterable[Pod] = ()) -> list[Pod] | None:
         engine, filters = self._engine, self._engine.cycle_of(pods[0]).filters
         engine.observer.deadline = perf_counter() + self.time_limit

@@ -185,6 +185,15 @@ class Cluster:
         """The names of Berth's profiles."""
         return self._cache.scheduler_names
 
+    def plugins_of(self, pod: Pod) -> Mapping[str, object]:
+        """By name, the plugins of the profile that the pod names. Empty for another scheduler's pod."""
+        return self._cache.plugins_by_profile.get(pod.scheduler_name, {})
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a watch is down or catching up. Nothing is scheduled meanwhile, and `control` should not write."""
+        return self._cache.is_behind()
+
     def pending_pods(self) -> Collection[Pod]:
         """The pods that name one of those profiles and that the API server does not show as bound yet."""
         return self._cache.pending.values()
@@ -231,6 +240,8 @@ def _build_index(cache: Cache, kind: type[Index], with_nominees: bool) -> Index:
         index.object_changed(None, item)
     for key in cache.reservations.by_key:
         index.reservation_changed(key)
+    for pod in cache.pending.values():
+        index.pending_changed(None, pod)
     view._pods_hidden = False
     for pod in pods:
         try:

@@ -40,6 +40,9 @@ class Index:
         self.pod_removed(old, row)
         self.pod_added(new, row)
 
+    def pending_changed(self, old: Pod | None, new: Pod | None) -> None:
+        """A pod entered `cluster.pending_pods()`, changed or left. An assumed pod is still there. Never in a trial."""
+
     def node_changed(self, old: Node | None, new: Node | None, row: int) -> None:
         """`old` is None for a new node, and `new` for a deleted one."""
 

@@ -28,6 +28,9 @@ class Waiting(Protocol):
     def gang_has_started(self, pod: Pod) -> bool:
         """Whether some member of the pod's gang is placed, not counting those that a trial has placed."""
 
+    def wake(self, pod: Pod) -> None:
+        """Has an unschedulable pod tried again, for a rule that ends with time and not with a change."""
+
     def place(self, pods: Sequence[Pod], *, without: Iterable[Pod] = ()) -> list[Pod] | None:
         """A unit's pods on the nodes that they would get if `without` were gone and no room were held.
 

@@ -87,6 +87,11 @@ class Object(Fields, frozen=True):
     metadata: Meta
 
     @property
+    def is_kept(self) -> bool:
+        """An object for which this is false counts as deleted, wherever it came from."""
+        return True
+
+    @property
     def name(self) -> str:
         return self.metadata.name
 
