@@ -65,6 +65,9 @@ prometheusRule:
   enabled: false
   labels: {}
   pendingPodSeconds: 900
+  # Namespaces, or regular expressions for them, whose Pending pods fire no alert. For one workload, give its pods
+  # the annotation berth/may-wait: "true".
+  namespacesThatMayWait: []
 
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:

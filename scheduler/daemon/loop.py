@@ -107,6 +107,7 @@ class SchedulingLoop:
                     return results
 
     def _carry_out(self, unit: Sequence[Pod], results: Sequence[ScheduleResult], began: float, seconds: float) -> None:
+        self._context.metrics.algorithm_seconds.observe(seconds)
         self._engine.commit(unit, results, seconds)
         unplaced: list[Unplaced] = []
         for result in results:

@@ -7,6 +7,7 @@ from functools import cache
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
+from scheduler.daemon.backlog_gauges import BacklogGauges
 from scheduler.daemon.plugin_gauges import PluginGauges
 from scheduler.engine.engine import Engine
 from scheduler.engine.observer import Observer, PluginError
@@ -57,6 +58,11 @@ class Metrics(Observer):
             _doubling(0.001, 15),
             "result",
             "profile",
+        )
+        self.algorithm_seconds = histogram(
+            "scheduler_scheduling_algorithm_duration_seconds",
+            "How long it took to decide on a pod or a gang, without binding.",
+            _doubling(0.001, 15),
         )
         self._point_seconds = histograms(
             "scheduler_framework_extension_point_duration_seconds",
@@ -126,6 +132,7 @@ class Metrics(Observer):
     def start_at_zero(self, engine: Engine) -> None:
         """A counter that first appears at 1 hides that step from `rate`."""
         self.registry.register(PluginGauges(engine, self))
+        self.registry.register(BacklogGauges(engine))
         for name, profile in engine.profiles.items():
             self._set_aside(name)
             for result in ("scheduled", "unschedulable", "error"):

@@ -71,7 +71,7 @@ class Cycle:
         if filtered.refusal:
             message = f"0/{count} nodes are available: {filtered.refusal}."
         preemption = PostFilterResult(stale=stale)
-        if not feasible and (holds := self._holds_in_the_way(pod, area)):
+        if holds := {} if feasible else self._holds_in_the_way(pod, area):
             # Nobody is evicted for a pod that only has to wait until the room is released.
             preemption.messages += holds.values()
             preemption.rejectors.update(name for name, _ in holds)
@@ -88,6 +88,9 @@ class Cycle:
             message=" ".join([message, *preemption.messages]),
             stale=preemption.stale,
             rejectors=frozenset(preemption.rejectors.union(finding.plugin for finding in findings)),
+            findings=findings,
+            holds=[(name, description) for (name, _), description in holds.items()],
+            post_filter_message="" if holds else " ".join(preemption.messages),
             retry_at=preemption.plan.expires if preemption.plan else None,
             plan=preemption.plan,
             area=area,

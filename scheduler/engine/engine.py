@@ -39,6 +39,13 @@ class Backlog(NamedTuple):
     longest_wait: float
 
 
+class Gate(NamedTuple):
+    """What keeps a pod out of the queue."""
+
+    plugin: Plugin
+    reason: str
+
+
 class Engine:
     """Owns the cache, the queue and each profile's scheduling cycle, and keeps them consistent.
 
@@ -79,7 +86,7 @@ class Engine:
             unschedulable=self._unschedulable,
             sort_key=self._sort_key,
             share=self._share if self._fair_share else None,
-            gated_by=self._gated_by,
+            gated_by=lambda pod: gate.plugin if (gate := self.gate_of(pod)) else None,
             backoff=backoff,
             observer=observer,
         )
@@ -427,11 +434,14 @@ class Engine:
             return float(self._fair_share.share(namespace, self.cluster))
         return math.inf
 
-    def _gated_by(self, pod: Pod) -> Plugin | None:
+    def gate_of(self, pod: Pod) -> Gate | None:
+        """The first PreEnqueue plugin that holds the pod back, or that fails."""
         for plugin in self.cycle_of(pod).profile.pre_enqueue:
-            with suppress(PluginError), Step(self.observer, "PreEnqueue") as step:
-                step.running(plugin)
-                if plugin.pre_enqueue(pod, self.cluster) is None:
-                    continue
-            return plugin
+            try:
+                with Step(self.observer, "PreEnqueue") as step:
+                    step.running(plugin)
+                    if (reason := plugin.pre_enqueue(pod, self.cluster)) is not None:
+                        return Gate(plugin, str(reason))
+            except PluginError as error:
+                return Gate(plugin, str(error))
         return None

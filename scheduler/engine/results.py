@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from scheduler.framework import Area, Candidate, Event, Pod, Victim
+from scheduler.framework import Area, Candidate, Event, Finding, Pod, Victim
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +46,12 @@ class Unplaced:
     """The cluster changed while an extender was asked, so the pod deserves another attempt."""
     rejectors: frozenset[str] = frozenset()
     """The plugins whose events wake the pod. With a name that is not a plugin's, any change does."""
+    findings: Sequence[Finding] = field(default=(), compare=False)
+    """The first rule that each node failed, in the order in which the plugins ran."""
+    holds: Sequence[tuple[str, str]] = ()
+    """The plugin and the description of each hold without which the pod would fit."""
+    post_filter_message: str = ""
+    """What the PostFilter plugins added to `message`."""
     retry_at: float | None = None
     plan: Plan | None = None
     area: Area | None = None

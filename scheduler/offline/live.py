@@ -1,8 +1,10 @@
 """Reads a live cluster once, with nothing but GETs, and notes what the user may not read."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
+from enum import Enum, auto
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -14,7 +16,8 @@ from scheduler.kube.listing import list_all
 from scheduler.kube.objects import reader
 from scheduler.kube.wire import Json as RawJson
 from scheduler.kube.wire import at_any_depth
-from scheduler.model.kinds import UNFINISHED_PODS, AnyObject, Kind
+from scheduler.model.kinds import UNFINISHED_PODS, AnyObject, Kind, is_optional, resources_of
+from scheduler.model.meta import Object
 from scheduler.model.pod import Pod
 from scheduler.model.resource import PODS, PRIORITY_CLASSES, Resource
 from scheduler.offline.manifests import Manifest, adopt
@@ -36,6 +39,11 @@ class Access(NamedTuple):
     context: str | None = None
 
 
+class Absent(Enum):
+    FORBIDDEN = auto()
+    NOT_SERVED = auto()
+
+
 class LiveCluster:
     """Lists objects for the offline commands. A kind that is forbidden or not served is noted, and is no error."""
 
@@ -43,6 +51,10 @@ class LiveCluster:
         self.client = client
         self.namespace = client.credentials.namespace
         self.forbidden: set[Resource] = set()
+        self.unavailable: dict[Kind, str] = {}
+        """Why each optional kind could not be listed. These are in neither `forbidden` nor `notes`."""
+        self.hidden: set[Resource] = set()
+        """The resources of those among them that this user may not list, but that the daemon perhaps may."""
         self.notes: list[str] = []
 
     async def pod(self, namespace: str, name: str) -> Pod | None:
@@ -57,57 +69,108 @@ class LiveCluster:
 
     async def objects(self, kinds: Iterable[Kind]) -> list[AnyObject]:
         """As the scheduler reads them. A kind that may not be listed is left out, and added to `forbidden`."""
-        return await self._list_each([(kind.resource, reader(kind)) for kind in kinds])
+        return await _joined(self._list_kind(kind, partial(_object_decoder, kind)) for kind in kinds)
 
     async def manifests(
-        self, resources: Iterable[Resource], *, where: Callable[[Json], bool] = lambda body: True
+        self,
+        resources: Iterable[Resource],
+        *,
+        kinds: Iterable[Kind] = (),
+        where: Callable[[Json], bool] = lambda body: True,
     ) -> list[Manifest]:
-        """The same as whole manifests."""
-
-        resources = list(dict.fromkeys(resources))
-
-        def decoder(resource: Resource) -> Callable[[RawJson], Json]:
-            def decode(raw: RawJson) -> Json:
-                body = msgspec.json.decode(raw, type=Json)
-                body["metadata"].pop("managedFields", None)
-                return body | {"apiVersion": resource.api_version, "kind": resource.kind}
-
-            return at_any_depth(decode)
-
-        bodies = await self._list_each([(resource, decoder(resource)) for resource in resources])
-        return adopt(filter(where, bodies), origin="the cluster", watched=resources).manifests
+        """The objects of both `kinds` and `resources`, as whole manifests."""
+        by_resource: dict[Resource, Kind] = {}
+        for kind in kinds:
+            # Where two plugins read one resource, the one that reads all of it decides.
+            if kind.resource not in by_resource or not any(_selectors(kind).values()):
+                by_resource[kind.resource] = kind
+        others = [resource for resource in dict.fromkeys(resources) if resource not in by_resource]
+        lists = [self._list_kind(kind, _manifest_decoder) for kind in by_resource.values()]
+        lists += [self._list_or_note([resource], _manifest_decoder) for resource in others]
+        watched = [*(each for kind in by_resource.values() for each in resources_of(kind)), *others]
+        return adopt(filter(where, await _joined(lists)), origin="the cluster", watched=watched).manifests
 
     def require(self, resources: Iterable[Resource]) -> None:
         if lacking := self.forbidden.intersection(resources):
             raise Unreadable(f"missing permission: {permissions(lacking)}")
 
-    async def _list_each(self, decoders: list[tuple[Resource, Callable[[RawJson], T]]]) -> list[T]:
-        tasks = [asyncio.create_task(self._list(resource, decode)) for resource, decode in decoders]
-        try:
-            return [item for items in await asyncio.gather(*tasks) for item in items]
-        finally:
-            for task in tasks:
-                task.cancel()
+    async def _list_kind(self, kind: Kind, decoder: Callable[[Resource], Callable[[RawJson], T]]) -> list[T]:
+        if not is_optional(kind):
+            return await self._list_or_note(resources_of(kind), decoder, **_selectors(kind))
+        found = await self._list(resources_of(kind), decoder, **_selectors(kind))
+        if found is Absent.FORBIDDEN:
+            self.unavailable[kind] = f"missing permission: {permissions([kind.resource])}"
+            self.hidden.add(kind.resource)
+        elif found is Absent.NOT_SERVED:
+            self.unavailable[kind] = f"the API server does not serve {kind.resource}"
+        return [] if isinstance(found, Absent) else found
 
-    async def _list(self, resource: Resource, decode: Callable[[RawJson], T]) -> list[T]:
-        items = []
-        selector = UNFINISHED_PODS if resource == PODS else ""
-        try:
-            async with aclosing(list_all(self.client, resource, field_selector=selector)) as listing:
-                async for raw in listing:
-                    try:
-                        items.append(decode(raw))
-                    except ValueError as error:
-                        self.notes.append(f"One of the {resource} cannot be read and is left out: {error}.")
-        except ApiError as error:
-            if error.status == 403:
-                self.forbidden.add(resource)
-            elif error.status == 404 and resource != PODS:
-                self.notes.append(f"The cluster does not serve {resource}: its definition is not installed.")
+    async def _list_or_note(
+        self, versions: Sequence[Resource], decoder: Callable[[Resource], Callable[[RawJson], T]], **selectors: str
+    ) -> list[T]:
+        found = await self._list(versions, decoder, **selectors)
+        if found is Absent.FORBIDDEN:
+            self.forbidden.add(versions[0])
+        elif found is Absent.NOT_SERVED:
+            self.notes.append(f"The cluster does not serve {versions[0]}: its definition is not installed.")
+        return [] if isinstance(found, Absent) else found
+
+    async def _list(
+        self,
+        versions: Sequence[Resource],
+        decoder: Callable[[Resource], Callable[[RawJson], T]],
+        *,
+        field_selector: str = "",
+        label_selector: str = "",
+    ) -> list[T] | Absent:
+        """Lists the first of a resource's versions that is served."""
+        for resource in versions:
+            items, decode = [], decoder(resource)
+            fields = UNFINISHED_PODS if resource == PODS else field_selector
+            listing = list_all(self.client, resource, field_selector=fields, label_selector=label_selector)
+            try:
+                async with aclosing(listing):
+                    async for raw in listing:
+                        try:
+                            items.append(decode(raw))
+                        except ValueError as error:
+                            self.notes.append(f"One of the {resource} cannot be read and is left out: {error}.")
+            except ApiError as error:
+                if error.status == 403:
+                    return Absent.FORBIDDEN
+                if error.status != 404 or resource == PODS:
+                    raise
             else:
-                raise
-            return []
-        return items
+                return items
+        return Absent.NOT_SERVED
+
+
+async def _joined(lists: Iterable[Coroutine[None, None, list[T]]]) -> list[T]:
+    tasks = [asyncio.create_task(each) for each in lists]
+    try:
+        return [item for items in await asyncio.gather(*tasks) for item in items]
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _selectors(kind: Kind) -> dict[str, str]:
+    if issubclass(kind, Object):
+        return {"field_selector": kind.field_selector, "label_selector": kind.label_selector}
+    return {}
+
+
+def _object_decoder(kind: Kind, resource: Resource) -> Callable[[RawJson], AnyObject]:
+    return reader(kind)
+
+
+def _manifest_decoder(resource: Resource) -> Callable[[RawJson], Json]:
+    def decode(raw: RawJson) -> Json:
+        body = msgspec.json.decode(raw, type=Json)
+        body["metadata"].pop("managedFields", None)
+        return body | {"apiVersion": resource.api_version, "kind": resource.kind}
+
+    return at_any_depth(decode)
 
 
 @asynccontextmanager

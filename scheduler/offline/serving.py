@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.profile import Profile
 from scheduler.framework import Claim, Cluster, Pod, StorageClass
 from scheduler.model.groups import POD_GROUP_LABEL
@@ -10,19 +9,6 @@ from scheduler.model.groups import POD_GROUP_LABEL
 
 def profile_for(pod: Pod, profiles: Sequence[Profile]) -> Profile:
     return next((profile for profile in profiles if profile.name == pod.scheduler_name), profiles[0])
-
-
-def held_back(pod: Pod, profile: Profile, cluster: Cluster) -> str | None:
-    """Why the pod is kept out of the queue, if it is."""
-    try:
-        with Step(Observer(), "PreEnqueue") as step:
-            for plugin in profile.pre_enqueue:
-                step.running(plugin)
-                if (reason := plugin.pre_enqueue(pod, cluster)) is not None:
-                    return str(reason)
-    except PluginError as error:
-        return str(error)
-    return None
 
 
 def unbound_claims(pod: Pod, cluster: Cluster) -> Iterator[str]:

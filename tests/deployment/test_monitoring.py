@@ -31,7 +31,8 @@ needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs 
 @pytest.fixture
 async def rendered():
     enabled = {"enabled": True, "labels": {"release": "monitoring"}}
-    return await render(conditionTaints=TAINTS, serviceMonitor=enabled, prometheusRule=enabled, dashboard=enabled)
+    rules = enabled | {"namespacesThatMayWait": ["ci", "batch-.*"]}
+    return await render(conditionTaints=TAINTS, serviceMonitor=enabled, prometheusRule=rules, dashboard=enabled)
 
 
 @pytest.fixture
@@ -120,10 +121,13 @@ async def test_promtool_accepts_the_metrics(daemon):
     await run("promtool", "check", "metrics", stdin=text)
 
 
+OLDEST = "berth_namespace_oldest_pending_pod_age_seconds"
 # For each alert: a series, its values while all is well, and its values in trouble.
 TROUBLE = {
     "BerthNoLeader": ("leader_election_master_status{%s}", "1+0x30", "1 stale"),
-    "BerthPodPendingTooLong": ("berth_oldest_pending_pod_age_seconds{%s}", "60+0x30", "0+60x30"),
+    "BerthPodPendingTooLong": (OLDEST + '{%s,pod_namespace="shop",may_wait="false"}', "60+0x30", "0+60x30"),
+    "BerthPartialGang": ("berth_partial_gangs{%s}", "0+0x27 1+0x2", "1+0x30"),
+    "BerthPluginErrors": ('berth_plugin_errors_total{%s,plugin="Mine"}', "0 1+0x29", "0+1x30"),
     "BerthSchedulingErrors": ('scheduler_schedule_attempts_total{%s,result="error"}', "0 1+0x29", "0+1x30"),
     "BerthApiErrors": ('berth_api_requests_total{%s,code="<error>"}', "0+1x30", "0+60x30"),
     "BerthKubeletRejections": ("berth_kubelet_rejections_total{%s}", "3+0x30", "0+0x25 1+0x5"),
@@ -139,6 +143,8 @@ async def test_each_alert_fires_in_its_own_trouble_only(rendered, rule_file, tmp
     cases = []
     for troubled in TROUBLE:
         series = [{"series": f"berth_taint_controller_restarts_total{{{ours}}}", "values": "0+0x30"}]
+        for queued in 'pod_namespace="shop",may_wait="true"', 'pod_namespace="batch-7",may_wait="false"':
+            series.append({"series": f"{OLDEST}{{{ours},{queued}}}", "values": "9000+60x30"})
         for alert, (name, well, bad) in TROUBLE.items():
             series.append({"series": name % ours, "values": bad if alert == troubled else well})
         firing = {

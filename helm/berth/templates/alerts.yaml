@@ -19,11 +19,23 @@ spec:
           annotations:
             summary: No replica of Berth leads, so its pods are not being scheduled.
         - alert: BerthPodPendingTooLong
-          expr: max by (job, namespace) (berth_oldest_pending_pod_age_seconds{ {{- $ours -}} }) > {{ int .Values.prometheusRule.pendingPodSeconds }}
+          expr: max by (job, namespace, pod_namespace) (berth_namespace_oldest_pending_pod_age_seconds{ {{- $ours }}, may_wait="false", pod_namespace!~{{ .Values.prometheusRule.namespacesThatMayWait | default list | join "|" | quote }}}) > {{ int .Values.prometheusRule.pendingPodSeconds }}
           for: 1m
           labels: {severity: warning}
           annotations:
-            summary: A pod has waited {{`{{ $value | humanizeDuration }}`}} for a node. `berth explain` says why.
+            summary: A pod in namespace {{`{{ $labels.pod_namespace }}`}} has waited {{`{{ $value | humanizeDuration }}`}} for a node. `berth pending -A` says why.
+        - alert: BerthPartialGang
+          expr: max by (job, namespace) (berth_partial_gangs{ {{- $ours -}} }) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A gang is only partly placed, so its members hold room and cannot work. `berth pending -A` says what the rest lack.
+        - alert: BerthPluginErrors
+          expr: sum by (job, namespace, plugin) (rate(berth_plugin_errors_total{ {{- $ours -}} }[10m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The plugin {{`{{ $labels.plugin }}`}} keeps failing. The log has the traceback.
         - alert: BerthSchedulingErrors
           expr: sum by (job, namespace) (rate(scheduler_schedule_attempts_total{ {{- $ours }}, result="error"}[10m])) > 0
           for: 15m

@@ -95,7 +95,10 @@ class Queue:
     def release(self, entry: Entry, event: str) -> None:
         """Makes a pod active, unless it is gated or its backoff has yet to end."""
         now = self._clock()
+        if entry.state is State.GATED:
+            entry.rejectors = ()
         if plugin := self._gated_by(entry.pod):
+            entry.rejectors = (plugin.name,)
             self._move(entry, State.GATED, event)
             self._unschedulable.add(entry.pod, [plugin], group_key=entry.pod.uid)
             self._deadlines.push(entry, now + _MAX_UNSCHEDULABLE_SECONDS)
@@ -145,6 +148,7 @@ class Queue:
     def take(self, entry: Entry) -> None:
         self._move(entry, State.IN_FLIGHT)
         entry.attempts += 1
+        entry.rejectors = ()
         entry.edited = False
 
     def next_due(self) -> float | None:
@@ -186,6 +190,7 @@ class Queue:
     ) -> None:
         self._back_off(entry, error=False)
         self._move(entry, State.UNSCHEDULABLE, "ScheduleAttemptFailure")
+        entry.rejectors = [plugin.name for plugin in rejectors]
         self._unschedulable.add(entry.pod, rejectors, group_key=group_key, use_hints=use_hints, may_help=may_help)
         latest = entry.queued_at + _MAX_UNSCHEDULABLE_SECONDS
         self._deadlines.push(entry, latest if until is None else min(until, latest))

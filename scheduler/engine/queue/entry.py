@@ -1,7 +1,7 @@
 """The queue's record of one pod."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -35,6 +35,8 @@ class Entry:
     """How often each plugin has had pods evicted for it."""
     key: tuple[float, ...] = ()
     """Its sort key, as of when it last became active or began to back off."""
+    rejectors: Collection[str] = ()
+    """The plugins that rejected it in its last attempt, or the one that gates it."""
     gang: Hashable = None
     inherited: bool = False
     seconds: float = 0.0

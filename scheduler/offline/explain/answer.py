@@ -92,7 +92,8 @@ class _Explainer:
         if fits is not None:
             report.verdict = "does-not-fit" if not fits else "fits" if self._certain else "unknown"
         if not self._snapshot.pod.node_name:
-            report.waiting = other_causes(self._snapshot, self._engine.cluster, fits=bool(fits) and not self._only_node)
+            gate, fits = self._engine.gate_of(self._pod), bool(fits) and not self._only_node
+            report.waiting = other_causes(self._snapshot, self._engine.cluster, gate, fits=fits)
 
     def _schedule(self) -> bool | None:
         """Whether the pod fits. None if a plugin failed."""

@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 
 from scheduler.config.errors import closest
+from scheduler.engine.engine import Gate
 from scheduler.framework import Claim, Cluster, Pod
 from scheduler.model.resource import STORAGE_CLASSES
 from scheduler.offline.explain.snapshot import Snapshot
-from scheduler.offline.serving import held_back, unbound_claims
+from scheduler.offline.serving import unbound_claims
 from scheduler.plugins.volumes.claims import SELECTED_NODE
 
 # A running scheduler has bound a pod, or said why not, well within this time.
 _PROMPT_SECONDS = 10.0
 
 
-def other_causes(snapshot: Snapshot, cluster: Cluster, *, fits: bool) -> list[str]:
+def other_causes(snapshot: Snapshot, cluster: Cluster, gate: Gate | None, *, fits: bool) -> list[str]:
     causes = [] if STORAGE_CLASSES in snapshot.forbidden else list(unbound_claims(snapshot.pod, cluster))
-    if gate := held_back(snapshot.pod, snapshot.profile, cluster):
-        causes.append(f"No scheduler will try it yet: {gate}.")
+    if gate:
+        causes.append(f"No scheduler will try it yet: {gate.reason}.")
     elif snapshot.exists:
         causes += _causes(snapshot, cluster, fits=fits)
     return causes

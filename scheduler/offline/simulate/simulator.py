@@ -14,7 +14,7 @@ from scheduler.framework import Pod
 from scheduler.model.kinds import AnyObject
 from scheduler.offline.engine import OfflineEngine
 from scheduler.offline.manifests import Manifest
-from scheduler.offline.serving import gang_notes, held_back, is_node_bound, profile_for, unbound_claims
+from scheduler.offline.serving import gang_notes, is_node_bound, profile_for, unbound_claims
 from scheduler.offline.simulate.report import Eviction, NodeResult, PodResult, Simulation, Usage
 
 Progress = Callable[[str, int, int | None], None]
@@ -92,9 +92,8 @@ class Simulator:
                     self._unplaced(outcome)
             progress("Scheduling", len(tried), len(self._results))
         for entry in self._engine.queue.entries.values():
-            if entry.state is State.GATED:
-                profile = self._engine.cycle_of(entry.pod).profile
-                self._results[entry.pod.uid].message = held_back(entry.pod, profile, self._cluster) or ""
+            if entry.state is State.GATED and (gate := self._engine.gate_of(entry.pod)):
+                self._results[entry.pod.uid].message = gate.reason
         waiting = (entry.pod for entry in self._engine.queue.entries.values() if entry.state is not State.IN_FLIGHT)
         if unbound := [why for pod in waiting for why in unbound_claims(pod, self._cluster)]:
             others = f" {len(unbound) - 1} more claim(s) are unbound." if unbound[1:] else ""

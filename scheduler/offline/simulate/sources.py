@@ -38,7 +38,7 @@ async def read_sources(sources: Sources, profiles: Sequence[Profile]) -> tuple[R
         return reading, await refresh_once(profiles, None)
     async with connect(sources.cluster) as live:
         reading = read_manifests(sources.files, namespace=sources.namespace or live.namespace, watched=watched)
-        reading.manifests[:0] = await live.manifests([*watched, *_FOR_EXPANDING])
+        reading.manifests[:0] = await live.manifests(_FOR_EXPANDING, kinds=watched_kinds(profiles))
         live.require(kind.resource for kind in watched_kinds(profiles) if not is_optional(kind))
         if live.forbidden:
             live.notes.append(
