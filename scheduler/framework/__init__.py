@@ -7,6 +7,7 @@ from scheduler.cache.holds import Hold
 from scheduler.cache.nodes import Topology
 from scheduler.cache.pod_table import PodSet
 from scheduler.cache.trial import STUCK_AFTER
+from scheduler.config.fields import Duration
 from scheduler.framework.api import Api, BindError, Binding, RequestError
 from scheduler.framework.cluster import Cluster
 from scheduler.framework.findings import Finding, count_reasons, summarize
@@ -48,7 +49,7 @@ from scheduler.model.meta import Fields, Object
 from scheduler.model.names import is_qualified_name
 from scheduler.model.node import Node, Taint, Toleration
 from scheduler.model.pod import Pod
-from scheduler.model.quantity import Quantity, format_amount, parse_amount
+from scheduler.model.quantity import Quantity, format_amount, nanos, parse_amount
 from scheduler.model.requests import is_extended
 from scheduler.model.resource import Permission, Resource
 from scheduler.model.rules import AffinityTerm, NodeAffinityFields, SpreadConstraint, SpreadFields
@@ -85,6 +86,7 @@ __all__ = [
     "Columns",
     "ControllerPlugin",
     "DisruptionBudget",
+    "Duration",
     "Event",
     "FairSharePlugin",
     "Fields",
@@ -161,6 +163,7 @@ __all__ = [
     "format_amount",
     "is_extended",
     "is_qualified_name",
+    "nanos",
     "normalized",
     "parse_amount",
     "summarize",

@@ -164,6 +164,20 @@ class Cluster:
         nominations = self._cache.nominations
         return [nominations.by_uid[uid].pod for uid in nominations.by_node[node_name]]
 
+    @property
+    def counted_nominees(self) -> Collection[Pod]:
+        """The nominated pods and the held room that this view counts as placed."""
+        return self._cache.nominations.index.table.pods.values() if self._with_nominees else ()
+
+    def with_nominees(self, pod: Pod) -> "Cluster":
+        """The view in which the filters first ran for a pod, for a `reserve` that must leave the nominees' share."""
+        self._cache.focus(pod)
+        return Cluster(self._cache, with_nominees=True)
+
+    def find_pod(self, uid: str) -> Pod | None:
+        """An unfinished pod as the API server last showed it. Trials do not change the answer."""
+        return self._cache.pods.get(uid)
+
     def nominated_node(self, pod: Pod) -> str:
         return self._cache.nominated_node(pod.uid)
 
