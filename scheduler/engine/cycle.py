@@ -39,7 +39,7 @@ class Cycle:
     def __init__(
         self, cache: Cache, profile: Profile, guard: NominationGuard, random: Random, observer: Observer
     ) -> None:
-        self._guard = guard
+        self.guard = guard
         self._random = random
         self._observer = observer
         self.cache = cache
@@ -140,7 +140,7 @@ class Cycle:
             if (row := self._best_node(pod, filtered, extenders)) is None:
                 return None
             name = self.cluster.node(row).name
-            if conflict := self._guard.conflict(pod, name):
+            if conflict := self.guard.conflict(pod, name):
                 plugin, nodes, reason = _GUARD, conflict.nodes, conflict.reason
             else:
                 try:
@@ -191,7 +191,7 @@ class Cycle:
             if not result.plan:
                 return result
             chosen = result.plan.chosen
-            if (conflict := self._guard.conflict(pod, chosen.node_name, without=pods_to_leave(chosen))) is None:
+            if (conflict := self.guard.conflict(pod, chosen.node_name, without=pods_to_leave(chosen))) is None:
                 return result
             resolvable, rejectors = resolvable & ~conflict.nodes, result.rejectors | {_GUARD}
         return PostFilterResult(rejectors=rejectors)

@@ -200,6 +200,7 @@ class Engine:
         """Wakes the pods that a change may help."""
         self.on_wake()
         self._unschedulable.notice(event)
+        self.gangs.changes.record(event)
         change = event.change
         if change is Change.POD_PLACED or change is Change.POD_CHANGED or change in _NODE_CHANGES:
             self._recheck_node(event)

@@ -167,6 +167,10 @@ class FilterPlugin(Plugin, Generic[FilterState]):
         """Whether it answers for an extended resource on nodes that lack it, which NodeResourcesFit then passes."""
         return False
 
+    def enforces_allocatable(self, resource: str, cluster: Cluster) -> Mask | bool:
+        """The nodes that it rejects whenever a pod asks for more of the resource than is free there."""
+        return False
+
 
 class VictimLimit(NamedTuple):
     protected: Mask | None = None

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from scheduler.cache.collections import MultiMap
 from scheduler.engine.filtering import check_mask
+from scheduler.engine.gangs.changes import Changes
 from scheduler.engine.observer import Observer, PluginError, Step
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import Entry, State
@@ -25,13 +26,14 @@ class PendingGangs:
         self._entries = entries
         self._profiles = {profile.name: profile for profile in profiles}
         self._cluster = cluster
-        self._observer = observer
+        self.observer = observer
         self._pending: MultiMap[Hashable, str] = MultiMap()
+        self.changes = Changes()
 
     def _named(self, pod: Pod) -> tuple[GangPlugin | None, str]:
         """The first plugin that names a gang for the pod, and that name. Raises PluginError."""
         if plugins := self._profiles[pod.scheduler_name].gangs:
-            with Step(self._observer, "Gang") as step:
+            with Step(self.observer, "Gang") as step:
                 for plugin in plugins:
                     step.running(plugin)
                     if name := plugin.gang_name(pod):
@@ -50,7 +52,7 @@ class PendingGangs:
         plugin, _ = self._named(pod)
         if plugin is None:
             return None
-        with Step(self._observer, "Gang") as step:
+        with Step(self.observer, "Gang") as step:
             step.running(plugin)
             gang = plugin.gang(pod, self._cluster)
             if not isinstance(gang, Refusal) and not (isinstance(gang, Gang) and isinstance(gang.min_members, int)):
@@ -66,7 +68,7 @@ class PendingGangs:
 
     def areas(self, gang: Gang, unit: Sequence[Pod]) -> list[Area]:
         """Where to try the members, best first. Raises PluginError."""
-        with Step(self._observer, "Gang") as step:
+        with Step(self.observer, "Gang") as step:
             step.running(self._named(unit[0])[0])
             areas = list(gang.areas(unit))
             for area in areas:

@@ -65,6 +65,11 @@ class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
         """Whether another filter answers for the resource on the nodes that do not list it."""
         return "/" in resource and any(plugin.serves_resource(resource, cluster) for plugin in self._filters)
 
+    def enforces_allocatable(self, resource: str, cluster: Cluster) -> Mask | bool:
+        if self.ignores(resource):
+            return False
+        return cluster.allocatable(resource) > 0 if self.is_served(resource, cluster) else True
+
     def _checked(self, pod: Pod) -> Mapping[str, int]:
         if not self.args.ignored_resources and not self.args.ignored_resource_groups:
             return pod.requests.amounts
