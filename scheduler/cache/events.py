@@ -13,6 +13,7 @@ _LABELS = {
     Change.NODE_ANNOTATIONS: "NodeUpdateNodeAnnotation",
     Change.NODE_TAINTS: "NodeUpdateNodeTaint",
     Change.NODE_ALLOCATABLE: "NodeUpdateNodeAllocatable",
+    Change.NODE_FEATURES: "NodeUpdateNodeDeclaredFeature",
     Change.POD_PLACED: "AssignedPodAdd",
     Change.RESERVATION: "AssignedPodAdd",
     Change.POD_CHANGED: "AssignedPodUpdate",
@@ -61,3 +62,5 @@ def node_changes(old: Node, new: Node) -> Iterator[Change]:
         yield Change.NODE_TAINTS
     if old.allocatable != new.allocatable:
         yield Change.NODE_ALLOCATABLE
+    if old.declared_features != new.declared_features:
+        yield Change.NODE_FEATURES

@@ -1,13 +1,14 @@
 """The node table: one stable row a node, and the indexes over labels, taints and images."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from scheduler.cache.collections import Memo, count
 from scheduler.cache.columns import Categories, Columns, Indexes, Mask, Numbers, Rows, padded, read_only
-from scheduler.model.node import Node, Taint, Toleration, untolerated
+from scheduler.model.node import Node, Taint, Toleration, tolerated_by
 from scheduler.model.selectors import NodeSelector, Requirement, Selector
 
 V = TypeVar("V")
@@ -156,6 +157,10 @@ class NodeTable:
         nodes = self.nodes
         return self.columns.get("cordoned", lambda row: row in nodes and nodes[row].unschedulable) > 0
 
+    def declaring(self, features: frozenset[str]) -> Mask:
+        nodes = self.nodes
+        return self.columns.get(features, lambda row: row in nodes and features <= nodes[row].declared_features) > 0
+
     def topology(self, key: str) -> Topology:
         return Topology(key, self._label_column(key))
 
@@ -206,7 +211,8 @@ class NodeTable:
 
     def untolerated(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]) -> Numbers:
         def compute() -> Numbers:
-            counts = [len(untolerated(taints or (), tolerations, effects)) for taints in self._taints.values]
+            tolerated = cache(tolerated_by(tolerations))
+            counts = [sum(t.effect in effects and not tolerated(t) for t in each or ()) for each in self._taints.values]
             return read_only(np.array(counts, dtype=np.int32)[self._taints.ids])
 
         return self._answers.recall((Toleration, tolerations, effects), compute)

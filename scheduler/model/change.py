@@ -36,6 +36,8 @@ class Change(Flag):
     """An object of a kind that has no flag of its own, such as a custom resource."""
     RESERVATION = auto()
     """A pod was bound, which ended its reservations."""
+    NODE_FEATURES = auto()
+    """The features that its kubelet declares."""
 
 
 ANY_CHANGE = ~Change(0)

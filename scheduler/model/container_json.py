@@ -51,11 +51,14 @@ _decode_ports = msgspec.json.Decoder(list[_Port]).decode
 @lru_cache(maxsize=SHARED_VALUES)
 def needs_of(
     containers: tuple[tuple[str, bool, bool, bytes, bytes, bytes, bytes], ...],
-    pod_level: bytes,
+    pod_level: tuple[bytes, bytes, bytes],
     overhead: bytes,
     resize_infeasible: bool,
 ) -> Needs:
-    """`containers` holds the fields of `ContainerJson`, init containers first."""
+    """`containers` holds the fields of `ContainerJson`, init containers first.
+
+    `pod_level` holds the pod's own `resources` in its spec and in its status, and its `allocatedResources`.
+    """
     asked: list[ContainerRequests] = []
     listed: list[Container] = []
     names: set[str] = set()
@@ -76,12 +79,22 @@ def needs_of(
                     _exact(_decode_amounts(container.allocated or b"{}")),
                 )
         asked.append(ContainerRequests(amounts, container.init, container.sidecar))
-    requests = total_requests(
-        asked,
-        pod_level=_exact(_decode_resources(pod_level or b"{}").requests),
-        overhead=_exact(_decode_amounts(overhead or b"{}")),
-    )
+    stated, held = _pod_level(*pod_level, resize_infeasible=resize_infeasible)
+    requests = total_requests(asked, pod_level=stated, held=held, overhead=_exact(_decode_amounts(overhead or b"{}")))
     return Needs(requests, frozenset(names), tuple(ports), tuple(listed) if any("/" in name for name in names) else ())
+
+
+def _pod_level(
+    spec: bytes, actual: bytes, allocated: bytes, *, resize_infeasible: bool
+) -> tuple[dict[str, int], dict[str, int]]:
+    """The requests that take the place of the containers', and what the kubelet says that the whole pod holds."""
+    stated = _exact(_decode_resources(spec or b"{}").requests)
+    if not actual or not (stated or allocated):
+        return stated, {}
+    held = largest(_exact(_decode_resources(actual).requests), _exact(_decode_amounts(allocated or b"{}")))
+    if resize_infeasible:
+        stated = {resource: held[resource] for resource in stated if resource in held}
+    return stated, held
 
 
 def _exact(quantities: Mapping[str, Quantity]) -> dict[str, int]:

@@ -16,6 +16,8 @@ V = TypeVar("V")
 
 SHARED_VALUES = 256
 """How many distinct values of one field are remembered, so that replicas share them."""
+_SHARED_TEXTS = 16_384
+_LONGEST_LABEL = 63
 
 
 class FrozenMap(dict[K, V]):
@@ -128,4 +130,17 @@ def shared(wire_type: Any, convert: Callable[[Any], T], absent: T) -> Callable[[
     return decode
 
 
-decode_labels: Callable[[bytes], Labels] = shared(dict[str, str], FrozenMap, NO_LABELS)
+@lru_cache(maxsize=_SHARED_TEXTS)
+def _shared_text(text: str) -> str:
+    """Like `sys.intern`, which on Python 3.12 would keep every pod's name for ever."""
+    return text
+
+
+def shared_labels(labels: dict[str, str]) -> Labels:
+    """Objects whose labels or annotations differ in a few values still share the keys and the other values."""
+    return FrozenMap(
+        {_shared_text(key): _shared_text(text) if len(text) <= _LONGEST_LABEL else text for key, text in labels.items()}
+    )
+
+
+decode_labels: Callable[[bytes], Labels] = shared(dict[str, str], shared_labels, NO_LABELS)

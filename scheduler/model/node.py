@@ -1,12 +1,15 @@
 """Nodes, their taints, and the tolerations that answer them."""
 
+import math
+import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import ClassVar
 
 import msgspec
 
-from scheduler.model.meta import NO_LABELS, Fields, FrozenMap, Labels, Meta
+from scheduler.model.meta import NO_LABELS, SHARED_VALUES, Fields, FrozenMap, Labels, Meta, shared, shared_labels
 from scheduler.model.quantity import Quantity, parse_amounts
 from scheduler.model.resource import NODES, Resource
 
@@ -15,6 +18,9 @@ ZONE = "topology.kubernetes.io/zone"
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 
 HARD_EFFECTS = ("NoSchedule", "NoExecute")
+TOLERATION_OPERATORS = frozenset(["", "Equal", "Exists", "Gt", "Lt"])
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class Taint(Fields, frozen=True):
@@ -35,13 +41,47 @@ class Toleration(Fields, frozen=True):
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
-        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+        match self.operator:
+            case "" | "Equal":
+                return self.value == taint.value
+            case "Gt":
+                return _int64(taint.value) > _int64(self.value)
+            case "Lt":
+                return _int64(taint.value) < _int64(self.value)
+        return self.operator == "Exists"
+
+
+def _int64(text: str) -> float:
+    """NaN for anything but an int64 in its shortest decimal form, so that every comparison with it is false."""
+    return number if _INTEGER.fullmatch(text) and -(2**63) <= (number := int(text)) < 2**63 else math.nan
+
+
+@lru_cache(maxsize=SHARED_VALUES)
+def tolerated_by(tolerations: tuple[Toleration, ...]) -> Callable[[Taint], bool]:
+    """A test of one taint whose cost does not grow with the number of tolerations."""
+    # By key, and by value where that must be equal. Of those with one operator and effect, the loosest is enough.
+    index: dict[tuple[str, str | None], dict[tuple[str, str], Toleration]] = {}
+    for each in tolerations:
+        if each.operator not in ("Gt", "Lt") or not math.isnan(_int64(each.value)):
+            alike = index.setdefault((each.key, each.value if each.operator in ("", "Equal") else None), {})
+            kept = alike.get((each.operator, each.effect))
+            if kept is None or each.tolerates(Taint(kept.key, kept.value, kept.effect)):
+                alike[each.operator, each.effect] = each
+
+    def tolerated(taint: Taint) -> bool:
+        for place in ((taint.key, taint.value), (taint.key, None), ("", taint.value), ("", None)):
+            if place in index and any(each.tolerates(taint) for each in index[place].values()):
+                return True
+        return False
+
+    return tolerated
 
 
 def untolerated(
     taints: Iterable[Taint], tolerations: tuple[Toleration, ...], effects: tuple[str, ...] = HARD_EFFECTS
 ) -> list[Taint]:
-    return [t for t in taints if t.effect in effects and not any(each.tolerates(t) for each in tolerations)]
+    tolerated = tolerated_by(tolerations)
+    return [taint for taint in taints if taint.effect in effects and not tolerated(taint)]
 
 
 class Node(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
@@ -58,6 +98,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
     """Millicores for cpu, whole units for the rest."""
     images: Mapping[str, int] = {}
     """Size in bytes, by each name of each image."""
+    declared_features: frozenset[str] = frozenset()
     raw: bytes | None = None
     """The whole JSON, kept only when an extender needs it."""
 
@@ -87,6 +128,7 @@ class _Spec(Fields, frozen=True):
 class _Status(Fields, frozen=True):
     allocatable: dict[str, Quantity] = {}
     images: tuple[_Image, ...] = ()
+    declared_features: msgspec.Raw = msgspec.Raw()
 
 
 class _Node(Fields, frozen=True):
@@ -96,6 +138,7 @@ class _Node(Fields, frozen=True):
 
 
 _decode = msgspec.json.Decoder(_Node).decode
+_features = shared(list[str], frozenset, frozenset[str]())
 
 
 def decode_node(raw: bytes | msgspec.Raw) -> Node:
@@ -104,12 +147,13 @@ def decode_node(raw: bytes | msgspec.Raw) -> Node:
         name=sys.intern(wire.metadata.name),
         uid=wire.metadata.uid,
         resource_version=wire.metadata.resource_version,
-        labels=FrozenMap(wire.metadata.labels),
-        annotations=FrozenMap(wire.metadata.annotations),
+        labels=shared_labels(wire.metadata.labels),
+        annotations=shared_labels(wire.metadata.annotations),
         taints=wire.spec.taints,
         unschedulable=wire.spec.unschedulable,
         allocatable=parse_amounts(wire.status.allocatable),
         images={sys.intern(name): image.size_bytes for image in wire.status.images for name in image.names or ()},
+        declared_features=_features(bytes(wire.status.declared_features)),
     )
 
 

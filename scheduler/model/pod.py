@@ -107,6 +107,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
     """Init containers first. It is filled only for a pod that requests a resource whose name has a domain."""
     extended_claim: str = ""
     """The ResourceClaim that a scheduler made for those resources."""
+    required_features: frozenset[str] = frozenset()
+    """What a node must list in `status.declaredFeatures`."""
 
     phase: str = ""
     reason: str = ""
@@ -144,6 +146,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
             self.extended_claim,
             self.scheduling_group,
             self.active_deadline,
+            self.required_features,
         )
 
     @property

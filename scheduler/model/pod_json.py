@@ -10,7 +10,7 @@ from msgspec import Raw
 from scheduler.model.container_json import Needs, needs_of
 from scheduler.model.disks import Disk, InTreeSource, VolumeId
 from scheduler.model.meta import SHARED_VALUES, Fields, FrozenMap, Labels, Owner, controller_of, decode_labels, shared
-from scheduler.model.node import Toleration
+from scheduler.model.node import TOLERATION_OPERATORS, Toleration
 from scheduler.model.pod import ClaimUse, DeviceClaim, Pod, ScheduledCondition
 from scheduler.model.requests import Requests
 from scheduler.model.rules import AffinityFields, AffinityTerm, NodeAffinity, SpreadConstraint, SpreadFields
@@ -34,12 +34,22 @@ class _Meta(_Identity, frozen=True):
     deletion_timestamp: datetime | None = None
 
 
+class _RestartRule(Fields, frozen=True):
+    action: str = ""
+
+
+class _Mount(Fields, frozen=True):
+    bind_mount_options: tuple[str, ...] | None = None
+
+
 class _Container(Fields, frozen=True):
     name: str = ""
     image: str = ""
     restart_policy: str = ""
     resources: Raw = _ABSENT
     ports: Raw = _ABSENT
+    restart_policy_rules: tuple[_RestartRule, ...] | None = None
+    volume_mounts: tuple[_Mount, ...] | None = None
 
 
 class _ClaimSource(Fields, frozen=True):
@@ -76,6 +86,9 @@ class _Target(Fields, frozen=True):
 class _Spec(_Target, frozen=True):
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
+    ephemeral_containers: tuple[_Container, ...] | None = None
+    host_network: bool | None = None
+    host_users: bool | None = None
     resources: Raw = _ABSENT
     overhead: Raw = _ABSENT
     priority: int = 0
@@ -112,6 +125,8 @@ class _Status(Fields, frozen=True):
     start_time: datetime | None = None
     nominated_node_name: str = ""
     conditions: tuple[_Condition, ...] = ()
+    resources: Raw = _ABSENT
+    allocated_resources: Raw = _ABSENT
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[_DeviceClaim, ...] = ()
@@ -134,10 +149,11 @@ _decode_affinity = msgspec.json.Decoder(AffinityFields).decode
 _controller = shared(tuple[Owner, ...], controller_of, None)
 _node_selector = shared(dict[str, str], Selector.of, EVERYTHING)
 _NO_STATUS = _ContainerStatus()
+_NO_FEATURES = frozenset[str]()
 
 
 def _with_unknown_operators(tolerations: tuple[Toleration, ...]) -> tuple[tuple[Toleration, ...], tuple[str, ...]]:
-    unknown = sorted({each.operator for each in tolerations} - {"", "Equal", "Exists"})
+    unknown = sorted({each.operator for each in tolerations} - TOLERATION_OPERATORS)
     return tolerations, tuple(f"the toleration operator {operator}" for operator in unknown)
 
 
@@ -188,7 +204,22 @@ def _needs(spec: _Spec, status: _Status, *, resize_infeasible: bool) -> Needs:
                     bytes(actual.allocated_resources),
                 )
             )
-    return needs_of(tuple(containers), bytes(spec.resources), bytes(spec.overhead), resize_infeasible)
+    pod_level = bytes(spec.resources), bytes(status.resources), bytes(status.allocated_resources)
+    return needs_of(tuple(containers), pod_level, bytes(spec.overhead), resize_infeasible)
+
+
+def _required_features(spec: _Spec) -> frozenset[str]:
+    features = []
+    if spec.host_network and spec.host_users is False:
+        features.append("UserNamespacesHostNetworkSupport")
+    for container in spec.init_containers + spec.containers + (spec.ephemeral_containers or ()):
+        for rule in container.restart_policy_rules or ():
+            if rule.action == "RestartAllContainers":
+                features.append("RestartAllContainersOnContainerExits")
+        for mount in container.volume_mounts or ():
+            if mount.bind_mount_options:
+                features.append("VolumeBindMountOptions")
+    return frozenset(features) if features else _NO_FEATURES
 
 
 def _volumes(
@@ -273,6 +304,7 @@ def decode_pod(raw: bytes | Raw) -> Pod:
         extended_claim=status.extended_resource_claim_status.resource_claim_name or "",
         scheduling_group=(spec.scheduling_group and spec.scheduling_group.pod_group_name) or "",
         active_deadline=spec.active_deadline_seconds,
+        required_features=_required_features(spec),
         phase=sys.intern(status.phase),
         reason=status.reason,
         started=status.start_time.timestamp() if status.start_time else None,

@@ -30,14 +30,22 @@ class ContainerRequests(NamedTuple):
 
 
 def total_requests(
-    containers: Sequence[ContainerRequests], *, pod_level: Mapping[str, int], overhead: Mapping[str, int]
+    containers: Sequence[ContainerRequests],
+    *,
+    pod_level: Mapping[str, int],
+    held: Mapping[str, int],
+    overhead: Mapping[str, int],
 ) -> Requests:
-    """Takes billionths, so that rounding happens once, on the total."""
-    pod_level = {r: n for r, n in pod_level.items() if r in ("cpu", "memory") or r.startswith("hugepages-")}
-    real = _add({**_peak(containers, {}), **pod_level}, overhead)
-    defaulted = _add(_peak(containers, _SCORING_DEFAULTS), overhead)
+    """Takes billionths, so that rounding happens once, on the total. The pod takes no less than is `held`."""
+    pod_level, held = _for_whole_pod(pod_level), _for_whole_pod(held)
+    real = _add(largest({**_peak(containers, {}), **pod_level}, held), overhead)
+    defaulted = _add(largest(_peak(containers, _SCORING_DEFAULTS), held), overhead)
     placed = {r: real[r] if pod_level and r in real else defaulted.get(r, 0) for r in _SCORING_DEFAULTS}
     return Requests(_rounded({"pods": NANO, **real}), _rounded(placed), _rounded(defaulted))
+
+
+def _for_whole_pod(amounts: Mapping[str, int]) -> dict[str, int]:
+    return {r: n for r, n in amounts.items() if r in ("cpu", "memory") or r.startswith("hugepages-")}
 
 
 def _peak(containers: Sequence[ContainerRequests], defaults: Mapping[str, int]) -> dict[str, int]:
@@ -45,10 +53,11 @@ def _peak(containers: Sequence[ContainerRequests], defaults: Mapping[str, int]) 
     running: dict[str, int] = {}
     peak: dict[str, int] = {}
     for container in containers:
-        with_it = _add(running, {**defaults, **container.nanos})
-        peak = largest(peak, with_it)
-        if container.sidecar or not container.init:
-            running = with_it
+        for resource, amount in {**defaults, **container.nanos}.items():
+            with_it = running.get(resource, 0) + amount
+            peak[resource] = max(with_it, peak.get(resource, with_it))
+            if container.sidecar or not container.init:
+                running[resource] = with_it
     return peak
 
 

@@ -44,7 +44,7 @@ def test_pod_fields(fields, attribute, value):
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"schedulingGroup": {"podGroupName": "g"}}, "spec.schedulingGroup"),
         ({"workloadRef": {"name": "w"}}, "spec.workloadRef"),
-        ({"tolerations": [{"key": "k", "operator": "Gt", "value": "1"}]}, "the toleration operator Gt"),
+        ({"tolerations": [{"key": "k", "operator": "Like", "value": "1"}]}, "the toleration operator Like"),
     ],
 )
 def test_a_pod_that_asks_for_something_unsupported_is_never_bound(fields, named):

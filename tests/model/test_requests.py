@@ -19,6 +19,13 @@ def resized(*, actual, allocated, reason="Deferred"):
     return {"containerStatuses": [status], "conditions": [{"type": "PodResizePending", "reason": reason}]}
 
 
+def whole_pod(spec, *, actual, allocated, reason="Deferred", **fields):
+    status = {"conditions": [{"type": "PodResizePending", "reason": reason}]}
+    status |= {"resources": {"requests": {"cpu": actual}}} if actual else {}
+    status |= {"allocatedResources": {"cpu": allocated}} if allocated else {}
+    return {"cpu": 1, "status": status, **({"resources": {"requests": spec}} if spec else {}), **fields}
+
+
 CPU = {
     "containers add up": ({"containers": [cpu(1), cpu(2)]}, 3000),
     "the total is rounded once": ({"containers": [cpu("500u"), cpu("500u")]}, 1),
@@ -34,6 +41,16 @@ CPU = {
     "an allocation counts": ({"cpu": 1, "status": resized(actual=1, allocated=2)}, 2000),
     "a growing pod has its new size": ({"cpu": 4, "status": resized(actual=1, allocated=1)}, 4000),
     "unless it cannot grow": ({"cpu": 4, "status": resized(actual=1, allocated=1, reason="Infeasible")}, 1000),
+    "a pod that shrinks as a whole keeps its size": (whole_pod({"cpu": 2}, actual=4, allocated=3), 4000),
+    "its allocation counts": (whole_pod({"cpu": 2}, actual=2, allocated=3), 3000),
+    "but only beside its actual resources": (whole_pod({"cpu": 2}, actual=None, allocated=3), 2000),
+    "one that grows has its new size": (whole_pod({"cpu": 5}, actual=2, allocated=2), 5000),
+    "unless that is infeasible": (whole_pod({"cpu": 5}, actual=2, allocated=3, reason="Infeasible"), 3000),
+    "overhead is added afterwards": (whole_pod({"cpu": 2}, actual=4, allocated=None, overhead={"cpu": 1}), 5000),
+    "what only the status names counts": (whole_pod({"memory": "1Gi"}, actual=3, allocated=None), 3000),
+    "but never below the containers": (whole_pod({"memory": "1Gi"}, actual=2, allocated=2, cpu=3), 3000),
+    "with no pod-level spec, both maps count": (whole_pod(None, actual=2, allocated=3), 3000),
+    "and one alone does not": (whole_pod(None, actual=2, allocated=None), 1000),
 }
 
 
