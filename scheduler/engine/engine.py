@@ -28,7 +28,9 @@ _SPARED_SECONDS = 30.0
 # A nominee whose attempts keep ending in errors gives its room up after this many.
 _ERRORS_WHILE_NOMINATED = 3
 _HOLDS_SECONDS = 1.0
-_NODE_CHANGES = frozenset(Change.NODE_REMOVED | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_ALLOCATABLE)
+_NODE_CHANGES = frozenset(
+    Change.NODE_REMOVED | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_ALLOCATABLE | Change.NODE_FEATURES
+)
 _POD_STATUS = {"resource_version", "phase", "reason", "started", "nominated_node", "unscheduled", "raw"}
 _spec_and_metadata = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _POD_STATUS))
 

@@ -98,6 +98,10 @@ class Cluster:
     def cordoned(self) -> Mask:
         return self._cache.nodes.cordoned()
 
+    def declaring(self, features: Iterable[str]) -> Mask:
+        """The nodes that list all of these in `status.declaredFeatures`."""
+        return self._cache.nodes.declaring(frozenset(features))
+
     def untolerated(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...] = HARD_EFFECTS) -> Numbers:
         """How many taints with these effects each node has that the tolerations do not cover."""
         return self._cache.nodes.untolerated(tolerations, effects)

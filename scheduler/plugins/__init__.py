@@ -8,6 +8,7 @@ from scheduler.plugins.default_binder import DefaultBinder
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_declared_features import NodeDeclaredFeatures
 from scheduler.plugins.node_name import NodeName
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
@@ -38,6 +39,7 @@ DEFAULT_PLUGINS: dict[type[Plugin], int] = {
     NodeResourcesBalancedAllocation: 1,
     ImageLocality: 1,
     DefaultBinder: 0,
+    NodeDeclaredFeatures: 0,
 }
 """kube-scheduler's default set in its order, each with its score weight."""
 
