@@ -10,6 +10,7 @@ Amounts = FrozenMap[str, int]
 
 # What scoring assumes of a container that states no request, in billionths.
 _SCORING_DEFAULTS = {"cpu": NANO // 10, "memory": 200 * 2**20 * NANO}
+_NOTHING: Amounts = FrozenMap()
 
 
 class Requests(NamedTuple):
@@ -33,8 +34,8 @@ def total_requests(
     containers: Sequence[ContainerRequests],
     *,
     pod_level: Mapping[str, int],
-    held: Mapping[str, int],
     overhead: Mapping[str, int],
+    held: Mapping[str, int] = _NOTHING,
 ) -> Requests:
     """Takes billionths, so that rounding happens once, on the total. The pod takes no less than is `held`."""
     pod_level, held = _for_whole_pod(pod_level), _for_whole_pod(held)
