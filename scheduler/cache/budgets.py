@@ -1,6 +1,7 @@
 """Which PodDisruptionBudgets and Services select a pod, and how many disruptions each budget has left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
 from typing import Generic, TypeVar
 
 from scheduler.cache.columns import Numbers, Rows
@@ -57,15 +58,18 @@ class PodSelectorIndex(Generic[T]):
 
     def numbers(self, pod: Pod, *, blanket: bool = True) -> list[int]:
         """Without `blanket`, empty selectors and pods without labels are passed over, as kube-scheduler does."""
+        return list(self._matching(pod, blanket=blanket))
+
+    def _matching(self, pod: Pod, *, blanket: bool) -> Iterator[int]:
         if not self._index or not (blanket or pod.labels):
-            return []
-        return [
+            return
+        yield from (
             number
             for number in self._index.candidates(pod.namespace, pod.labels)
             if (blanket or self._selectors[number].requirements)
             and self._selectors[number].matches(pod.labels)
             and self.by_number[number].namespace == pod.namespace
-        ]
+        )
 
     def of(self, pod: Pod, *, blanket: bool = True) -> list[T]:
         return [self.by_number[number] for number in self.numbers(pod, blanket=blanket)]
@@ -76,11 +80,15 @@ class PodSelectorIndex(Generic[T]):
         pods = self._placed.table.pods
 
         def compute(slot: int) -> int:
-            numbers = self.numbers(pods[slot], blanket=blanket) if slot in pods else []
+            numbers = list(islice(self._matching(pods[slot], blanket=blanket), 2)) if slot in pods else []
             return SEVERAL if len(numbers) > 1 else sum(numbers)
 
-        covered = (slot for number in self.by_number for slot in self._slots(number))
-        return self._placed.table.columns.get((self, blanket), compute, nonzero=covered)
+        def covered() -> Iterator[int]:
+            # Budgets with equal selectors are searched once, and a pod under many budgets is computed once.
+            distinct = {(each.namespace, self._selectors[number]): number for number, each in self.by_number.items()}
+            yield from set[int]().union(*map(self._slots, distinct.values()))
+
+        return self._placed.table.columns.get((self, blanket), compute, nonzero=covered())
 
 
 class PendingDisruptions:
@@ -91,14 +99,18 @@ class PendingDisruptions:
         self._by_budget: dict[str, dict[str, float]] = {}
 
     def allowance(self, budget: DisruptionBudget) -> int:
-        charges, now = self._by_budget.get(budget.uid, {}), self._clock()
-        for victim in [victim for victim, expiry in charges.items() if expiry <= now]:
+        if not (charges := self._by_budget.get(budget.uid)):
+            return budget.status.disruptions_allowed
+        # Charges are in the order in which they expire.
+        now = self._clock()
+        for victim in list(takewhile(lambda victim: charges[victim] <= now, charges)):
             del charges[victim]
         return budget.status.disruptions_allowed - len(charges)
 
     def charge(self, budget: DisruptionBudget, victim_uid: str) -> None:
         # A budget at zero cannot fall further, so nothing would ever settle the charge.
         if self.allowance(budget) > 0:
+            self.refund(budget, victim_uid)
             self._by_budget.setdefault(budget.uid, {})[victim_uid] = self._clock() + _CHARGE_SECONDS
 
     def refund(self, budget: DisruptionBudget, victim_uid: str) -> None:

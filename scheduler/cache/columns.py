@@ -1,12 +1,12 @@
 """Arrays with one entry for each row of a table."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler.cache.collections import Memo
+from scheduler.cache.collections import Memo, count
 
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
@@ -18,6 +18,7 @@ V = TypeVar("V", bound=Hashable)
 # Two amounts below this can be added or subtracted in int64.
 _NARROW = 2**61
 _MAX_COLUMNS = 64
+_MAX_RESOURCE_COLUMNS = 256
 
 
 def read_only(array: A) -> A:
@@ -66,6 +67,16 @@ class _Column:
         self._hold(padded(self._data, size))
         self.refresh(range(known, size) if nonzero is None or known else nonzero)
 
+    def fill(self, size: int, values: Mapping[int, int]) -> None:
+        """Starts afresh from the rows that are not zero."""
+        narrow = max(map(abs, values.values())) < _NARROW
+        self._wide.clear()
+        self._hold(np.zeros(size, dtype=np.int64))
+        if narrow:
+            self._data[np.fromiter(values, np.intp)] = np.fromiter(values.values(), np.int64)
+        else:
+            self.refresh(values)
+
     def refresh(self, rows: Iterable[int]) -> None:
         for row in rows:
             if row >= len(self._data):
@@ -107,10 +118,44 @@ class Columns:
         return column.view
 
 
+class ResourceColumns:
+    """Amounts by resource and row. A change touches only its own resource, and one that no row has costs nothing."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self._amounts: dict[str, dict[int, int]] = {}
+        self._columns: Memo[str, tuple[_Column, set[int]]] = Memo(_MAX_RESOURCE_COLUMNS)
+        self._zeros: Numbers = np.zeros(0, dtype=np.int64)
+
+    def add(self, row: int, amounts: Mapping[str, int], sign: int) -> None:
+        for resource, amount in amounts.items():
+            by_row = self._amounts.setdefault(resource, {})
+            count(by_row, row, sign * amount)
+            if not by_row:
+                del self._amounts[resource]
+                self._columns.pop(resource, None)
+            elif built := self._columns.get(resource):
+                built[1].add(row)
+
+    def get(self, resource: str) -> Numbers:
+        size = self._rows.size
+        if (by_row := self._amounts.get(resource)) is None:
+            if len(self._zeros) != size:
+                self._zeros = read_only(np.zeros(size, dtype=np.int64))
+            return self._zeros
+        column, touched = self._columns.recall(resource, lambda: (_Column(lambda row: by_row.get(row, 0)), set()))
+        if len(column.view) < size:
+            column.fill(size, by_row)
+        else:
+            column.refresh(touched)
+        touched.clear()
+        return column.view
+
+
 class Categories(Generic[V]):
     """A column of repeating values, each held as a small id. Id 0 means that the row has none."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, values: Mapping[int, V] | None = None) -> None:
         self._rows = rows
         self._ids: Indexes = np.zeros(0, dtype=np.intp)
         self._view = read_only(self._ids)
@@ -118,6 +163,8 @@ class Categories(Generic[V]):
         self._spare: list[int] = []
         self.values: list[V | None] = [None]
         self.id_of: dict[V, int] = {}
+        if values:
+            self._fill(values)
 
     @property
     def ids(self) -> Indexes:
@@ -137,6 +184,15 @@ class Categories(Generic[V]):
             self.values[old] = None
             self._spare.append(old)
 
+    def _fill(self, values: Mapping[int, V]) -> None:
+        """Sets many rows of a column that is still empty, far quicker than `set` does."""
+        self.id_of = {value: number for number, value in enumerate(dict.fromkeys(values.values()), 1)}
+        self.values += self.id_of
+        ids = np.fromiter(map(self.id_of.__getitem__, values.values()), np.intp)
+        self._ids = np.zeros(self._rows.size, dtype=np.intp)
+        self._ids[np.fromiter(values, np.intp)] = ids
+        self._view, self._uses = read_only(self._ids), np.bincount(ids, minlength=1).tolist()
+
     def _new_id(self, value: V) -> int:
         if not self._spare:
             self._spare.append(len(self.values))
@@ -149,8 +205,8 @@ class Categories(Generic[V]):
     def having(self, values: Iterable[V]) -> Mask:
         """The rows that hold one of these values."""
         wanted = [self.id_of[value] for value in values if value in self.id_of]
-        if len(wanted) == 1:
-            return np.equal(self.ids, wanted[0])
+        if len(wanted) <= 1:
+            return np.equal(self.ids, wanted[0] if wanted else -1)
         table = np.zeros(len(self.values), dtype=np.bool_)
         table[wanted] = True
         return table[self.ids]

@@ -1,15 +1,25 @@
 """The node table: one stable row a node, and the indexes over labels, taints and images."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from functools import cache
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterable, KeysView, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from scheduler.cache.collections import Memo, count
-from scheduler.cache.columns import Categories, Columns, Indexes, Mask, Numbers, Rows, padded, read_only
+from scheduler.cache.columns import (
+    Categories,
+    Columns,
+    Indexes,
+    Mask,
+    Numbers,
+    ResourceColumns,
+    Rows,
+    padded,
+    read_only,
+)
 from scheduler.model.node import Node, Taint, Toleration, tolerated_by
-from scheduler.model.selectors import NodeSelector, Requirement, Selector
+from scheduler.model.selectors import NodeSelector, Requirement, Selector, as_integer
 
 V = TypeVar("V")
 
@@ -73,10 +83,13 @@ class NodeTable:
         self._labels: dict[str, dict[int, str]] = {}
         self._images: dict[str, dict[int, int]] = {}
         self._taints: Categories[tuple[Taint, ...]] = Categories(self.rows)
-        self._label_columns: Memo[str, Categories[str]] = Memo(128)
+        self._label_columns: Memo[str, Categories[str]] = Memo(512)
+        self._no_label: Categories[str] = Categories(self.rows)
+        self._allocatable = ResourceColumns(self.rows)
         self._image_columns: Memo[str, Numbers] = Memo(256)
         self._capacities: Memo[str, Capacity] = Memo(32)
         self._answers: Memo[Hashable, Numbers] = Memo(1024)
+        self._label_ranks: Memo[str, tuple[list[int], Numbers]] = Memo(64)
 
     def hold(self, name: str) -> int:
         """The row for a name, kept until each hold is released."""
@@ -127,6 +140,8 @@ class NodeTable:
             self._taints.set(row, new.taints or None)
             self._forget_answers()
         if old.allocatable != new.allocatable:
+            self._allocatable.add(row, new.allocatable, 1)
+            self._allocatable.add(row, old.allocatable, -1)
             self._capacities.clear()
         if old.images != new.images:
             for image in _move(self._images, row, old.images, new.images):
@@ -135,13 +150,11 @@ class NodeTable:
     def _forget_answers(self) -> None:
         self.version += 1
         self._answers.clear()
+        self._label_ranks.clear()
         self._capacities.clear()
 
     def allocatable(self, resource: str) -> Numbers:
-        nodes = self.nodes
-        return self.columns.get(
-            ("allocatable", resource), lambda row: nodes[row].allocatable.get(resource, 0) if row in nodes else 0
-        )
+        return self._allocatable.get(resource)
 
     def capacity(self, resource: str) -> Capacity:
         def compute() -> Capacity:
@@ -165,13 +178,14 @@ class NodeTable:
         return Topology(key, self._label_column(key))
 
     def _label_column(self, key: str) -> Categories[str]:
-        def build() -> Categories[str]:
-            column: Categories[str] = Categories(self.rows)
-            for row, value in self._labels.get(key, {}).items():
-                column.set(row, value)
-            return column
+        if key not in self._labels:
+            return self._no_label
+        return self._label_columns.recall(key, lambda: Categories(self.rows, self._labels[key]))
 
-        return self._label_columns.recall(key, build)
+    @property
+    def label_keys(self) -> KeysView[str]:
+        """The keys that some node has."""
+        return self._labels.keys()
 
     def matching(self, selector: Selector | NodeSelector) -> Mask:
         return self._answers.recall((selector._fields, selector), lambda: read_only(self._match(selector)))
@@ -202,7 +216,22 @@ class NodeTable:
                 return np.not_equal(column.ids, 0)
             case "DoesNotExist":
                 return np.equal(column.ids, 0)
-        return column.having(value for value in column.id_of if requirement.accepts(value))
+        return self._comparing(requirement, column)
+
+    def _comparing(self, requirement: Requirement, column: Categories[str]) -> Mask:
+        """Gt and Lt. Each key's values are sorted once, so that a comparison does not parse them all."""
+
+        def compute() -> tuple[list[int], Numbers]:
+            numbers = {at: number for value, at in column.id_of.items() if (number := as_integer(value)) is not None}
+            ranks = np.full(len(column.values), np.nan)
+            ranks[sorted(numbers, key=numbers.__getitem__)] = range(len(numbers))
+            return sorted(numbers.values()), ranks.take(column.ids)
+
+        key, operator, values = requirement
+        if operator not in ("Gt", "Lt") or len(values) != 1 or (bound := as_integer(values[0])) is None:
+            return np.zeros_like(self._present)
+        numbers, ranks = self._label_ranks.recall(key, compute)
+        return ranks >= bisect_right(numbers, bound) if operator == "Gt" else ranks < bisect_left(numbers, bound)
 
     def named(self, names: Iterable[str]) -> Mask:
         found = np.zeros_like(self._present)
@@ -211,7 +240,7 @@ class NodeTable:
 
     def untolerated(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]) -> Numbers:
         def compute() -> Numbers:
-            tolerated = cache(tolerated_by(tolerations))
+            tolerated = tolerated_by(tolerations)
             counts = [sum(t.effect in effects and not tolerated(t) for t in each or ()) for each in self._taints.values]
             return read_only(np.array(counts, dtype=np.int32)[self._taints.ids])
 

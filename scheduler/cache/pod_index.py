@@ -1,10 +1,10 @@
 """Everything known about a set of pods on nodes. The cache has two: the placed pods and the nominated ones."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
-from scheduler.cache.collections import count
-from scheduler.cache.columns import Columns, Numbers
+from scheduler.cache.columns import Numbers, ResourceColumns
 from scheduler.cache.indexes import IndexRegistry
 from scheduler.cache.nodes import NodeTable
 from scheduler.cache.pod_queries import NamespaceLabels, PodQueries
@@ -39,6 +39,12 @@ def _holdings(pod: Pod) -> set[Hashable]:
     return keys
 
 
+@dataclass(eq=False, slots=True)
+class _OwnedTerm:
+    term: AffinityTerm
+    owners: Group
+
+
 class PodIndex:
     """Keeps a table of pods, their requests by node, and the lookups by label, port, claim and affinity term."""
 
@@ -51,11 +57,12 @@ class PodIndex:
         self.table = PodTable(nodes.rows, nominal=nominal)
         self.queries = PodQueries(self.table, namespace_labels)
         self.holders: dict[Hashable, Group] = {}
-        self._requested: dict[int, dict[str, int]] = {}
-        self._scored: dict[int, dict[str, int]] = {}
-        self._usage = Columns(nodes.rows)
-        self._term_owners: dict[AffinityTerm, Group] = {}
-        self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
+        self._requested = ResourceColumns(nodes.rows)
+        self._scored = ResourceColumns(nodes.rows)
+        self._terms: dict[AffinityTerm, _OwnedTerm] = {}
+        # By topology key, so that the terms whose key no node has can be passed over.
+        self._required: dict[str, SelectorIndex[_OwnedTerm]] = {}
+        self._preferred: dict[str, SelectorIndex[_OwnedTerm]] = {}
 
     def get(self, uid: str) -> Pod | None:
         return self.table.pods.get(self.table.slot_of.get(uid, -1))
@@ -72,11 +79,23 @@ class PodIndex:
                     self.holders[key] = Group(self.table)
                 self.holders[key].add(slot, row)
         for term in pod.affinity_terms:
-            if term not in self._term_owners:
-                self._term_owners[term] = Group(self.table)
-                self._terms.add(term, term.pods.labels, None if term.pods.namespace_selector else term.pods.namespaces)
-            self._term_owners[term].add(slot, row)
+            (self._terms.get(term) or self._add_term(term)).owners.add(slot, row)
         self._tell("pod_added", pod, row)
+
+    def _add_term(self, term: AffinityTerm) -> _OwnedTerm:
+        owned = self._terms[term] = _OwnedTerm(term, Group(self.table))
+        by_key = self._preferred if term.weight else self._required
+        if term.topology_key not in by_key:
+            by_key[term.topology_key] = SelectorIndex()
+        namespaces = None if term.pods.namespace_selector else term.pods.namespaces
+        by_key[term.topology_key].add(owned, term.pods.labels, namespaces)
+        return owned
+
+    def _drop_term(self, term: AffinityTerm) -> None:
+        by_key = self._preferred if term.weight else self._required
+        by_key[term.topology_key].discard(self._terms.pop(term))
+        if not by_key[term.topology_key]:
+            del by_key[term.topology_key]
 
     def remove(self, uid: str) -> Pod:
         slot = self.table.slot_of[uid]
@@ -89,10 +108,10 @@ class PodIndex:
             if not self.holders[key].slots:
                 del self.holders[key]
         for term in pod.affinity_terms:
-            self._term_owners[term].remove(slot, row)
-            if not self._term_owners[term].slots:
-                del self._term_owners[term]
-                self._terms.discard(term)
+            owners = self._terms[term].owners
+            owners.remove(slot, row)
+            if not owners.slots:
+                self._drop_term(term)
         self.table.remove(slot, row)
         self._tell("pod_removed", pod, row)
         return pod
@@ -102,25 +121,25 @@ class PodIndex:
         slot, row = self.table.slot_of[pod.uid], self._nodes.row_of[pod.node_name]
         old = self.table.pods[slot]
         self.table.refresh(slot, pod, row)
+        self.queries.refresh(old, pod, slot)
         self._tell("pod_changed", old, pod, row)
 
     def _charge(self, pod: Pod, row: int, sign: int) -> None:
-        self._usage.touch(row)
-        for sums, amounts in ((self._requested, pod.requests.amounts), (self._scored, pod.requests.scored_placed)):
-            used = sums.setdefault(row, {})
-            for resource, amount in amounts.items():
-                count(used, resource, sign * amount)
+        self._requested.add(row, pod.requests.amounts, sign)
+        self._scored.add(row, pod.requests.scored_placed, sign)
 
     def requested(self, resource: str) -> Numbers:
-        return self._usage.get(("requested", resource), lambda row: self._requested.get(row, {}).get(resource, 0))
+        return self._requested.get(resource)
 
     def scored(self, resource: str) -> Numbers:
-        return self._usage.get(("scored", resource), lambda row: self._scored.get(row, {}).get(resource, 0))
+        return self._scored.get(resource)
 
-    def terms_about(self, pod: Pod) -> Iterator[tuple[AffinityTerm, Group]]:
-        """The affinity terms of these pods that select `pod`, each with its owners."""
-        if self._terms:
-            namespace_labels = self._namespace_labels(pod.namespace)
-            for term in self._terms.candidates(pod.namespace, pod.labels):
-                if term.pods.matches(pod.namespace, pod.labels, namespace_labels):
-                    yield term, self._term_owners[term]
+    def terms_about(self, pod: Pod, *, preferred: bool, absent_keys: bool) -> Iterator[tuple[AffinityTerm, Group]]:
+        """The affinity terms of these pods that select `pod`, each with its owners. See `Cluster.terms_about`."""
+        for by_key in (self._required, self._preferred) if preferred else (self._required,):
+            if by_key:
+                namespace_labels = self._namespace_labels(pod.namespace)
+                for key in by_key if absent_keys else sorted(by_key.keys() & self._nodes.label_keys):
+                    for owned in by_key[key].candidates(pod.namespace, pod.labels):
+                        if owned.term.pods.matches(pod.namespace, pod.labels, namespace_labels):
+                            yield owned.term, owned.owners

@@ -1,7 +1,7 @@
 """Pods that are on nodes, as columns with one slot a pod, and sets of them that can be counted by node."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from scheduler.cache.collections import MultiMap, count
 from scheduler.cache.columns import Columns, Indexes, Mask, Numbers, Rows, padded, read_only
 from scheduler.model.pod import NOT_STARTED, Pod
+
+# Roughly what one member of a Python set takes.
+_BYTES_PER_MEMBER = 64
 
 
 class PodTable:
@@ -83,14 +86,45 @@ class PodTable:
         return np.flatnonzero(np.append(nodes, False).take(self.row))
 
 
+class SlotMask:
+    """A set of slots with one byte for each slot of the table, for sets too large to hold as Python objects."""
+
+    __slots__ = ("_size", "mask")
+
+    def __init__(self, mask: Mask) -> None:
+        self.mask = mask
+        self._size = int(np.count_nonzero(mask))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(np.flatnonzero(self.mask).tolist())
+
+    def __contains__(self, slot: object) -> bool:
+        return isinstance(slot, int) and slot < len(self.mask) and bool(self.mask[slot])
+
+    def add(self, slot: int) -> None:
+        """Adds a slot that is not in the set."""
+        if slot >= len(self.mask):
+            self.mask = padded(self.mask, slot + 1 + slot // 8)
+        self.mask[slot] = True
+        self._size += 1
+
+    def remove(self, slot: int) -> None:
+        self.mask[slot] = False
+        self._size -= 1
+
+
 class Group:
     """Some of a table's pods. Counts by node are kept only for a large group, so memory follows its size."""
 
     __slots__ = ("_dense", "slots", "table")
 
-    def __init__(self, table: PodTable, slots: Iterable[int] = ()) -> None:
+    def __init__(self, table: PodTable, slots: Collection[int] = ()) -> None:
         self.table = table
-        self.slots = set(slots)
+        compact = isinstance(slots, SlotMask) and len(slots) * _BYTES_PER_MEMBER > len(slots.mask)
+        self.slots: set[int] | SlotMask = slots if compact and isinstance(slots, SlotMask) else set(slots)
         self._dense: Numbers | None = None
 
     def add(self, slot: int, row: int) -> None:
@@ -112,14 +146,23 @@ class Group:
     def large(self) -> bool:
         return len(self.slots) * 32 > self.table.node_rows.size
 
+    @property
+    def size_in_bytes(self) -> int:
+        members = len(self.slots.mask) if isinstance(self.slots, SlotMask) else len(self.slots) * _BYTES_PER_MEMBER
+        return members + (0 if self._dense is None else self._dense.nbytes)
+
+    def array(self) -> Indexes:
+        slots = self.slots
+        return np.flatnonzero(slots.mask) if isinstance(slots, SlotMask) else np.fromiter(slots, np.intp)
+
     def dense(self) -> Numbers:
         if self._dense is None or len(self._dense) != self.table.node_rows.size:
-            self._dense = _count_by_node(self.table, self.slots)
+            self._dense = _count_by_node(self.table, self.array())
         return self._dense
 
 
-def _count_by_node(table: PodTable, slots: Iterable[int]) -> Numbers:
-    return np.bincount(table.row.take(np.fromiter(slots, np.intp)), minlength=table.node_rows.size)
+def _count_by_node(table: PodTable, slots: Indexes) -> Numbers:
+    return np.bincount(table.row.take(slots), minlength=table.node_rows.size)
 
 
 class PodSet:
@@ -149,17 +192,27 @@ class PodSet:
         parts = [group.dense() for group in self._groups if group.large]
         small = [group for group in self._groups if not group.large]
         for table in {group.table for group in small}:
-            parts.append(_count_by_node(table, chain.from_iterable(g.slots for g in small if g.table is table)))
+            slots = chain.from_iterable(group.slots for group in small if group.table is table)
+            parts.append(_count_by_node(table, np.fromiter(slots, np.intp)))
         return read_only(sum(parts[1:], parts[0]) if parts else np.zeros(self._rows.size, dtype=np.intp))
+
+    def add_per_node(self, totals: Numbers, weight: int) -> None:
+        """Adds `weight * per_node()` to `totals`, at a cost that follows the number of pods if they are few."""
+        for group in self._groups:
+            if group.large:
+                totals += weight * group.dense()
+            else:
+                for slot in group.slots:
+                    totals[group.table.row[slot]] += weight
 
     def on(self, nodes: Mask) -> list[Pod]:
         """The pods on some nodes."""
         found: dict[Pod, None] = {}
+        there = {table: table.slots_on(nodes).tolist() for table in {group.table for group in self._groups}}
         for group in self._groups:
-            table = group.table
-            found.update((table.pods[slot], None) for slot in table.slots_on(nodes).tolist() if slot in group.slots)
+            found.update((group.table.pods[slot], None) for slot in there[group.table] if slot in group.slots)
         return list(found)
 
     def slots(self) -> Indexes:
         """Where the pods are in `Cluster.placed`. Pods that are only nominated are left out."""
-        return np.fromiter(chain.from_iterable(g.slots for g in self._groups if not g.table.nominal), np.intp)
+        return np.concatenate([np.zeros(0, np.intp), *(g.array() for g in self._groups if not g.table.nominal)])

@@ -2,11 +2,33 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from scheduler.model.meta import Fields
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_FEW_VALUES = 16
+
+
+def as_integer(text: str) -> int | None:
+    return int(text) if _INTEGER.fullmatch(text) else None
+
+
+class _ManyValues(tuple[str, ...]):
+    """A tuple that is searched and hashed in constant time."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self._set = frozenset(self)
+        self._hash = super().__hash__()
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._set
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (tuple(self),)
 
 
 class Requirement(NamedTuple):
@@ -26,9 +48,9 @@ class Requirement(NamedTuple):
             case "DoesNotExist":
                 return value is None
             case "Gt" | "Lt" if value is not None and len(self.values) == 1:
-                if _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0]):
-                    difference = int(value) - int(self.values[0])
-                    return difference > 0 if self.operator == "Gt" else difference < 0
+                number, bound = as_integer(value), as_integer(self.values[0])
+                if number is not None and bound is not None:
+                    return number > bound if self.operator == "Gt" else number < bound
         return False
 
     def __str__(self) -> str:
@@ -141,7 +163,8 @@ class RequirementFields(Fields, frozen=True):
     values: tuple[str, ...] | None = None
 
     def canonical(self) -> Requirement:
-        return Requirement(self.key, self.operator, tuple(sorted(self.values or ())))
+        values = sorted(self.values or ())
+        return Requirement(self.key, self.operator, _ManyValues(values) if len(values) > _FEW_VALUES else tuple(values))
 
 
 class SelectorFields(Fields, frozen=True):

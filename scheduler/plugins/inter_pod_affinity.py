@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from pydantic import Field
@@ -27,13 +28,14 @@ from scheduler.framework import (
     Topology,
 )
 from scheduler.plugins.holders import kept_off_by
+from scheduler.plugins.limits import MAX_HINT_RULES
 
 _NO_PEER = "node(s) didn't match pod affinity rules"
 _REPELS = "node(s) didn't match pod anti-affinity rules"
 _REPELLED = "node(s) didn't satisfy existing pods anti-affinity rules"
 
-# A topology key, a signed weight, and the pods whose domains get it.
-_Credits = list[tuple[str, int, PodSet]]
+# By topology key, the signed weights that each node's pods give to its domain.
+_Credits = dict[str, Numbers]
 
 
 class InterPodAffinity(FilterPlugin[Pod], ScorePlugin[_Credits]):
@@ -64,29 +66,31 @@ class InterPodAffinity(FilterPlugin[Pod], ScorePlugin[_Credits]):
             if term.repels and (others := cluster.pods(_sought(term))):
                 topology = cluster.topology(term.topology_key)
                 yield kept_off_by(others, _REPELS, what="the pod must avoid", topology=topology)
-        for (key, repels, weight), owners in cluster.terms_about(pod).items():
+        for (key, repels, weight), owners in cluster.terms_about(pod, preferred=False, absent_keys=False).items():
             if repels and not weight:
                 yield kept_off_by(owners, _REPELLED, what="the pod is avoided by", topology=cluster.topology(key))
 
     def pre_score(self, pod: Pod, cluster: Cluster) -> _Credits | Skip:
-        credits = [
-            (term.topology_key, -term.weight if term.repels else term.weight, cluster.pods(_sought(term)))
-            for term in pod.affinity_terms
-            if term.weight
-        ]
-        if not credits and self.args.ignore_preferred_terms_of_existing_pods:
+        own = [term for term in pod.affinity_terms if term.weight]
+        if not own and self.args.ignore_preferred_terms_of_existing_pods:
             return SKIP
-        for (key, repels, weight), owners in cluster.terms_about(pod).items():
-            credits.append((key, -weight if repels else weight or self.args.hard_pod_affinity_weight, owners))
-        return [(key, weight, pods) for key, weight, pods in credits if weight and pods] or SKIP
+        # The pods that one term selects may be many, so they are counted at once and not kept.
+        credits: _Credits = {}
+        for key, weight, pods in chain(_own_credits(own, cluster), self._others_credits(pod, cluster)):
+            if weight and pods:
+                if key not in credits:
+                    credits[key] = np.zeros(len(cluster.nodes), dtype=np.int64)
+                pods.add_per_node(credits[key], weight)
+        return credits or SKIP
+
+    def _others_credits(self, pod: Pod, cluster: Cluster) -> Iterator[tuple[str, int, PodSet]]:
+        for (key, repels, weight), owners in cluster.terms_about(pod, absent_keys=False).items():
+            yield key, -weight if repels else weight or self.args.hard_pod_affinity_weight, owners
 
     def score(self, credits: _Credits, cluster: Cluster, rows: Indexes) -> Numbers | int:
-        by_key: dict[str, Numbers | int] = {}
-        for key, weight, pods in credits:
-            by_key[key] = by_key.get(key, 0) + weight * pods.per_node()
         raw = np.zeros(len(rows))
-        for key, per_node in by_key.items():
-            raw += cluster.topology(key).around(np.asarray(per_node)).take(rows)
+        for key, per_node in credits.items():
+            raw += cluster.topology(key).around(per_node).take(rows)
         low, high = raw.min(), raw.max()
         return np.floor(MAX_SCORE * ((raw - low) / (high - low))) if high > low else 0
 
@@ -95,8 +99,12 @@ class InterPodAffinity(FilterPlugin[Pod], ScorePlugin[_Credits]):
             return True
         arrived = event.change is Change.POD_PLACED
         repelling = [term for term in others[0].affinity_terms if term.repels and not term.weight and not arrived]
+        if len(repelling) > MAX_HINT_RULES:
+            return True
 
         def helped(pod: Pod) -> bool:
+            if len(pod.affinity_terms) > MAX_HINT_RULES:
+                return True
             for term in pod.affinity_terms:
                 # A peer's leaving helps too: it may let the pod be the first of its kind.
                 swayed = not term.weight and not (term.repels and arrived)
@@ -105,6 +113,15 @@ class InterPodAffinity(FilterPlugin[Pod], ScorePlugin[_Credits]):
             return any(cluster.selects(term.pods, pod) for term in repelling)
 
         return helped
+
+
+def _own_credits(terms: list[AffinityTerm], cluster: Cluster) -> Iterator[tuple[str, int, PodSet]]:
+    weights: dict[tuple[str, PodSelector], int] = {}
+    for term in terms:
+        rule = term.topology_key, _sought(term)
+        weights[rule] = weights.get(rule, 0) + (-term.weight if term.repels else term.weight)
+    keys = {key for key in {key for key, _ in weights} if cluster.topology(key).labelled.any()}
+    return ((key, weight, cluster.pods(selector)) for (key, selector), weight in weights.items() if key in keys)
 
 
 def _sought(term: AffinityTerm) -> PodSelector:

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from scheduler.framework import SKIP, Change, Cluster, Event, FilterPlugin, Hint, Mask, Pod, Rejection, Skip
 from scheduler.plugins.holders import kept_off_by
+from scheduler.plugins.limits import MAX_HINT_RULES
 
 _PORTS_TAKEN = "node(s) didn't have free ports for the requested pod ports"
 
@@ -26,4 +27,13 @@ class NodePorts(FilterPlugin[Pod]):
         if event.change is Change.NODE_ADDED:
             return True
         freed = [port for left in event.pods for port in left.host_ports]
-        return bool(freed) and (lambda pod: any(port.clashes(other) for port in pod.host_ports for other in freed))
+        if not freed:
+            return False
+        numbers = {(port.protocol, port.port) for port in freed}
+
+        def helped(pod: Pod) -> bool:
+            close = [port for port in pod.host_ports if (port.protocol, port.port) in numbers]
+            many = len(close) * len(freed) > MAX_HINT_RULES
+            return many or any(port.clashes(other) for port in close for other in freed)
+
+        return helped

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -31,6 +31,7 @@ from scheduler.framework import (
 )
 from scheduler.plugins.api_args import SpreadArg
 from scheduler.plugins.controllers import CONTROLLERS, ReplicationController
+from scheduler.plugins.limits import MAX_HINT_RULES
 from scheduler.plugins.node_labels import HOSTNAME, ZONE
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
@@ -51,14 +52,23 @@ class _Spread(NamedTuple):
         """The nodes that have every constraint's key."""
         return cluster.matching(Selector.of({}, (Requirement(c.topology_key, "Exists") for c in self.constraints)))
 
-    def counted_nodes(self, constraint: SpreadConstraint, nodes: Mask, cluster: Cluster) -> Mask:
-        if constraint.honors_affinity:
-            nodes = nodes & cluster.matching(self.pod.node_selector)
-            if required := self.pod.node_affinity.required:
-                nodes &= cluster.matching(required)
-        if constraint.honors_taints:
-            nodes = nodes & (cluster.untolerated(self.pod.tolerations) == 0)
-        return nodes
+    def counted_nodes(self, among: Mask, cluster: Cluster) -> Callable[[SpreadConstraint], Mask]:
+        """Gives the nodes whose pods a constraint counts. They are found once for each pair of policies."""
+        found: dict[tuple[bool, bool], Mask] = {}
+
+        def counted(constraint: SpreadConstraint) -> Mask:
+            if (policies := (constraint.honors_affinity, constraint.honors_taints)) not in found:
+                nodes = among
+                if constraint.honors_affinity:
+                    nodes = nodes & cluster.matching(self.pod.node_selector)
+                    if required := self.pod.node_affinity.required:
+                        nodes &= cluster.matching(required)
+                if constraint.honors_taints:
+                    nodes = nodes & (cluster.untolerated(self.pod.tolerations) == 0)
+                found[policies] = nodes
+            return found[policies]
+
+        return counted
 
     def peers(self, constraint: SpreadConstraint, cluster: Cluster) -> PodSet:
         selector = constraint.selector if constraint.selector.requirements else _NOTHING
@@ -114,9 +124,9 @@ class PodTopologySpread(FilterPlugin[_Spread], ScorePlugin[_Spread]):
         return self._spread(pod, cluster, required=True)
 
     def filter(self, spread: _Spread, cluster: Cluster, nodes: Mask) -> Iterator[Rejection]:
-        labelled = spread.labelled(cluster)
+        counted = spread.counted_nodes(spread.labelled(cluster), cluster)
         for constraint in spread.constraints:
-            yield from _violations(spread, constraint, spread.counted_nodes(constraint, labelled, cluster), cluster)
+            yield from _violations(spread, constraint, counted(constraint), cluster)
 
     def pre_score(self, pod: Pod, cluster: Cluster) -> _Spread | Skip:
         return self._spread(pod, cluster, required=False)
@@ -128,7 +138,7 @@ class PodTopologySpread(FilterPlugin[_Spread], ScorePlugin[_Spread]):
         rows = rows[scored]
         if not len(rows):
             return 0
-        raw = np.zeros(len(rows))
+        raw, counted = np.zeros(len(rows)), spread.counted_nodes(labelled, cluster)
         for constraint in spread.constraints:
             topology = cluster.topology(constraint.topology_key)
             domains = topology.domains.take(rows)
@@ -136,9 +146,7 @@ class PodTopologySpread(FilterPlugin[_Spread], ScorePlugin[_Spread]):
             if constraint.topology_key == HOSTNAME:
                 counts, distinct = per_node.take(rows), len(rows)
             else:
-                counts = topology.per_domain(per_node * spread.counted_nodes(constraint, labelled, cluster)).take(
-                    domains
-                )
+                counts = topology.per_domain(per_node * counted(constraint)).take(domains)
                 distinct = int(np.count_nonzero(np.bincount(domains)))
             raw += (counts * math.log(distinct + 2) + (constraint.max_skew - 1)) * (domains != 0)
         raw = np.floor(raw + 0.5)
@@ -154,7 +162,11 @@ class PodTopologySpread(FilterPlugin[_Spread], ScorePlugin[_Spread]):
             return True
 
         def counts_them(pod: Pod) -> bool:
-            if pod.namespace != others[0].namespace or (spread := self.pre_filter(pod, cluster)) is SKIP:
+            if pod.namespace != others[0].namespace:
+                return False
+            if len(pod.spread) > MAX_HINT_RULES:
+                return True
+            if (spread := self.pre_filter(pod, cluster)) is SKIP:
                 return False
             return any(each.selector.matches(other.labels) for each in spread.constraints for other in others)
 
