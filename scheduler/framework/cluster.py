@@ -135,11 +135,16 @@ class Cluster:
     def selects(self, selector: PodSelector, pod: Pod) -> bool:
         return selector.matches(pod.namespace, pod.labels, self._cache.store.namespace_labels(pod.namespace))
 
-    def terms_about(self, pod: Pod) -> dict[tuple[str, bool, int], PodSet]:
-        """Pods with an affinity term that selects `pod`, by that term's topology key, `repels` and weight."""
+    def terms_about(
+        self, pod: Pod, *, preferred: bool = True, absent_keys: bool = True
+    ) -> dict[tuple[str, bool, int], PodSet]:
+        """Pods with an affinity term that selects `pod`, by that term's topology key, `repels` and weight.
+
+        It is quicker without `preferred` terms, and without `absent_keys`: the terms whose key no node has.
+        """
         groups: dict[tuple[str, bool, int], list[Group]] = {}
         for index in self._pod_indexes:
-            for term, owners in index.terms_about(pod):
+            for term, owners in index.terms_about(pod, preferred=preferred, absent_keys=absent_keys):
                 groups.setdefault((term.topology_key, term.repels, term.weight), []).append(owners)
         return {key: PodSet(self._cache.nodes.rows, owners) for key, owners in groups.items()}
 

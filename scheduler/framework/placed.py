@@ -1,7 +1,7 @@
 """The pods on nodes as columns, for plugins that choose victims by arithmetic."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -68,9 +68,14 @@ class PlacedPods:
 
     def requests(self, resource: str) -> Numbers:
         pods = self._table.pods
-        return self._table.columns.get(
-            ("requests", resource), lambda slot: pods[slot].requests.amounts.get(resource, 0) if slot in pods else 0
-        )
+
+        def amount(slot: int) -> int:
+            return pods[slot].requests.amounts.get(resource, 0) if slot in pods else 0
+
+        def on_nodes_with_any() -> Iterator[int]:
+            yield from self._table.slots_on(self._cache.placed.requested(resource) != 0).tolist()
+
+        return self._table.columns.get(("requests", resource), amount, nonzero=on_nodes_with_any())
 
     def budgets_of(self, pod: Pod, *, blanket: bool) -> list[DisruptionBudget]:
         """With `blanket`, empty selectors and pods without labels count too, as they do for the Eviction API."""
