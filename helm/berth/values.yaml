@@ -23,6 +23,8 @@ plugins: {}
 
 # Installs the PodGroup definition that Coscheduling needs. Uninstalling keeps it.
 installPodGroupCRD: false
+# The same for the ElasticQuota definition that CapacityScheduling needs.
+installElasticQuotaCRD: false
 
 rbac:
   # More rules for the ClusterRole, for what your own plugins read or write.

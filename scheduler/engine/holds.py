@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from scheduler.engine.observer import OutOfTime, PluginError, Step
 from scheduler.engine.queue import State
 from scheduler.engine.results import Placement
-from scheduler.framework import Hold, HoldPlugin, Pod, Unit
+from scheduler.framework import Finding, Gang, Hold, HoldPlugin, Pod, Unit
 
 if TYPE_CHECKING:
     from scheduler.engine.engine import Engine
@@ -65,9 +65,23 @@ class HoldKeeper:
         entry = engine.entry_of(pod)
         if entry is None or entry.state is State.GATED or self.cluster.is_assumed(pod):
             return None
-        pods = engine.unit_of(entry.pod)
+        pods, gang = [entry.pod], engine.gangs.gang_of(entry.pod)
+        if entry.gang and not (gang and len(gang.placed) >= gang.min_members):
+            others = (engine.queue.entries[uid] for uid in engine.gangs.pending_with(entry.pod) if uid != pod.uid)
+            pods += (e.pod for e in others if e.state is not State.GATED and not self.cluster.is_assumed(e.pod))
         since = (engine.queue.entries[each.uid].waiting_since for each in pods)
         return Unit(pods, max(filter(None, since), default=self.cluster.now()))
+
+    def gang_of(self, pod: Pod, *, without: Iterable[Pod] = ()) -> Gang | None:
+        if not self._engine.is_in_gang(pod):
+            return None
+        with self._engine.cycle_of(pod).filters.trial_without(without):
+            return self._engine.gangs.gang_of(pod)
+
+    def findings(self, pod: Pod) -> list[Finding]:
+        filters = self._engine.cycle_of(pod).filters
+        with filters.ignoring_holds():
+            return filters.run(pod, self.cluster.nodes, every_rule=True).findings
 
     def gang_has_started(self, pod: Pod) -> bool:
         gang, pending = self._engine.gangs.gang_of(pod), self._engine.cache.pending
@@ -78,11 +92,14 @@ class HoldKeeper:
         if entry and entry.state is State.UNSCHEDULABLE:
             self._engine.queue.release(entry, "ForceActivate")
 
-    def place(self, pods: Sequence[Pod], *, without: Iterable[Pod] = ()) -> list[Pod] | None:
+    def place(
+        self, pods: Sequence[Pod], *, without: Iterable[Pod] = (), beside: Iterable[Pod] = ()
+    ) -> list[Pod] | None:
         engine, filters = self._engine, self._engine.cycle_of(pods[0]).filters
+        placing = [Placement(pod, pod.node_name, {}) for pod in beside]
         engine.observer.deadline = perf_counter() + self.time_limit
         try:
-            with filters.ignoring_holds(), filters.trial_without(without, preemptors=pods):
+            with filters.ignoring_holds(), filters.trial_without(without, preemptors=pods, placing=placing):
                 results = engine.schedule(pods, preempting=False)
         except OutOfTime:
             return None

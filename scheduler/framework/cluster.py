@@ -187,6 +187,10 @@ class Cluster:
         """An unfinished pod as the API server last showed it. Trials do not change the answer."""
         return self._cache.pods.get(uid)
 
+    def nominees(self) -> list[Pod]:
+        """Every nominated pod, as it would be on its node."""
+        return [nomination.pod for nomination in self._cache.nominations.by_uid.values()]
+
     def nominated_node(self, pod: Pod) -> str:
         return self._cache.nominated_node(pod.uid)
 

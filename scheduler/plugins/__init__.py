@@ -1,7 +1,9 @@
 """The built-in plugins. They import nothing from Berth but the public plugin API and each other."""
 
 from scheduler.framework import Index, Node, Object, Plugin, Pod
+from scheduler.plugins.backfill import Backfill
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from scheduler.plugins.best_fit import BestFit
 from scheduler.plugins.coscheduling import Coscheduling
 from scheduler.plugins.coscheduling.members import Members
 from scheduler.plugins.default_binder import DefaultBinder
@@ -16,6 +18,7 @@ from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
 from scheduler.plugins.preemption import CrossNodePreemption, DefaultPreemption
 from scheduler.plugins.priority_sort import PrioritySort
+from scheduler.plugins.quotas import CapacityScheduling
 from scheduler.plugins.scheduling_gates import SchedulingGates
 from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.plugins.volumes import STORAGE_INDEXES, NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone
@@ -43,7 +46,7 @@ DEFAULT_PLUGINS: dict[type[Plugin], int] = {
 }
 """kube-scheduler's default set in its order, each with its score weight."""
 
-OPTIONAL_PLUGINS: tuple[type[Plugin], ...] = (CrossNodePreemption, Coscheduling)
+OPTIONAL_PLUGINS: tuple[type[Plugin], ...] = (CrossNodePreemption, Coscheduling, CapacityScheduling, Backfill, BestFit)
 
 SHARED_INDEXES: tuple[type[Index], ...] = (*STORAGE_INDEXES, Members)
 """The indexes behind `cluster.storage` and `cluster.gangs`, which work for whichever plugin watches their kinds."""

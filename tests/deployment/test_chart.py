@@ -58,6 +58,11 @@ CONFIGURATIONS = {
     "gangs not as the queue sort": profile(
         multiPoint={"enabled": names("Coscheduling")}, queueSort={"disabled": names("Coscheduling")}
     ),
+    "the GPU example": yaml.safe_load((CHART / "examples/gpu-cluster.yaml").read_text()),
+    "quotas alone": only("CapacityScheduling"),
+    "quotas that respect budgets": only(
+        "CapacityScheduling", args={"CapacityScheduling": {"respectDisruptionBudgets": True}}
+    ),
     "two profiles": {
         "config": {"profiles": [{"schedulerName": "a"}, {"schedulerName": "b", "plugins": {"postFilter": CROSS_NODE}}]}
     },

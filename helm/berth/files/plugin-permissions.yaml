@@ -43,3 +43,8 @@ Coscheduling:
   points: [multiPoint, preEnqueue, queueSort, preFilter, filter, postFilter, preScore, score, reserve, permit, preBind, bind, postBind]
   watches: [podgroups.scheduling.x-k8s.io]
   writes: [podgroups/status.scheduling.x-k8s.io patch]
+CapacityScheduling:
+  optional: true
+  points: [filter, postFilter]
+  watches: [elasticquotas.scheduling.x-k8s.io, poddisruptionbudgets.policy]
+  writes: [elasticquotas/status.scheduling.x-k8s.io patch]

@@ -39,7 +39,7 @@
 persistentvolumes patch
 persistentvolumeclaims patch
 {{- end }}
-{{- if and (hasSuffix "Preemption" $name) (not $args.dryRun) }}
+{{- if and (or (hasSuffix "Preemption" $name) (eq $name "CapacityScheduling")) (not $args.dryRun) }}
 {{- $given := kindIs "bool" $args.respectDisruptionBudgets }}
 {{- if or $args.respectDisruptionBudgets (and (not $given) (eq $name "CrossNodePreemption")) }}
 pods/eviction create

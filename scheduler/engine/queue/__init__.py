@@ -164,10 +164,16 @@ class Queue:
             entry.seconds = seconds if failed else 0.0
 
     def waiting(self) -> list[Entry]:
-        """Every pod that is neither gated nor in flight, in the order that they would have if all were active."""
+        """Every pod that is neither gated nor in flight, in the order that they would have if none had been tried."""
         entries = [each for each in self.entries.values() if each.state not in (State.GATED, State.IN_FLIGHT)]
         share = self._share and cache(self._share)
-        return sorted(entries, key=lambda entry: rank(entry, share))
+
+        def first_rank(entry: Entry) -> tuple[float, ...]:
+            untried = Entry(entry.pod, entry.waiting_since or entry.queued_at)
+            untried.key = self._sort_key(untried)
+            return rank(untried, share)
+
+        return sorted(entries, key=first_rank)
 
     def attempt_succeeded(self, entry: Entry) -> None:
         """The pod has found a node or victims. It stays in flight until that is carried out."""

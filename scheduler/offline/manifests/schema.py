@@ -26,6 +26,14 @@ _OVERRIDES: dict[str, dict[str, str]] = {
     "V1ResourceFieldSelector": {"divisor": "quantity"},
 }
 _CUSTOM = {
+    "V1ElasticQuota": {
+        "apiVersion": "str",
+        "kind": "str",
+        "metadata": "V1ObjectMeta",
+        "spec": "V1ElasticQuotaSpec",
+        "status": "dict(str, object)",
+    },
+    "V1ElasticQuotaSpec": {"min": _AMOUNTS, "max": _AMOUNTS},
     "V1PodGroup": {
         "apiVersion": "str",
         "kind": "str",

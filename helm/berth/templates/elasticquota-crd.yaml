@@ -1,0 +1,3 @@
+{{- if .Values.installElasticQuotaCRD }}
+{{ .Files.Get "files/elasticquota-crd.yaml" }}
+{{- end }}
