@@ -7,10 +7,11 @@ from pathlib import Path
 import uvloop
 
 import scheduler
-from tests.bench import chart, core, crowded, latency, parked, throughput
+from tests.bench import chart, core, crowded, hostile, latency, parked, throughput
 from tests.bench.workloads import WORKLOADS
 
 STUDIES = {"latency": latency, "parked": parked, "crowded": crowded, "core": core}
+PARTS = [*WORKLOADS, *STUDIES, "hostile"]
 
 
 def print_row(cells):
@@ -24,7 +25,7 @@ def print_heading(cells):
 
 
 async def main(options):
-    chosen, results = options.parts or [*WORKLOADS, *STUDIES], {}
+    chosen, results = options.parts or PARTS, {}
     for name in filter(WORKLOADS.__contains__, chosen):
         if not results:
             print_heading(throughput.HEADING)
@@ -37,16 +38,22 @@ async def main(options):
         print_heading(study.HEADING)
         async for row in study.rows(options.runs):
             print_row(row)
+    if "hostile" in chosen:
+        print_heading(hostile.HEADING)
+        async for row in hostile.rows(options.case, options.scale):
+            print_row(row)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join([*WORKLOADS, *STUDIES])}; by default all")
-    parser.add_argument("--runs", type=int, default=3, help="of each row, except in crowded")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--runs", type=int, default=3, help="of each row, except in crowded and hostile")
     parser.add_argument("--only", action="append", choices=WORKLOADS["basic"].contenders, help="run just this one")
     parser.add_argument("--chart", type=Path, help="write the throughput chart to this SVG file")
+    parser.add_argument("--case", action="append", choices=hostile.CASES, help="of hostile, run just this one")
+    parser.add_argument("--scale", type=float, default=1.0, help="of hostile, the share of each case's full size")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - {*WORKLOADS, *STUDIES}:
+    if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no {', '.join(sorted(unknown))}")
     # An installed package comes with bytecode, and a checkout may not.
     compileall.compile_dir(Path(scheduler.__file__).parent, quiet=1)
