@@ -1,5 +1,6 @@
 """`berth untaint`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -29,8 +30,9 @@ def untaint(
     settings = load_settings(config=config, kubeconfig=kubeconfig)
     loaded = load_config(settings.config)
     prefix = (loaded.condition_taints or ConditionTaints()).prefix
-    configured = loaded.scheduler.client_connection.kubeconfig
-    kubeconfig = settings.kubeconfig or (Path(configured) if configured else None)
+    # As for kubectl, $KUBECONFIG wins over the service account of the pod that the command runs in.
+    named = os.environ.get("KUBECONFIG") or loaded.scheduler.client_connection.kubeconfig
+    kubeconfig = settings.kubeconfig or (Path(named) if named else None)
     try:
         all_removed = asyncio.run(_untaint(kubeconfig, context=context, prefix=prefix, dry_run=dry_run))
     except KubeError as error:

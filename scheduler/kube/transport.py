@@ -58,7 +58,7 @@ class ConnectionPool:
             self._fingerprint = login.tls_fingerprint
         headers = _headers(login)
         if body is not None:
-            headers["Content-Type"] = content_type
+            headers.append(("Content-Type", content_type))
         return self._sessions[-1].request(
             method,
             URL(login.server + target, encoded=True),
@@ -82,6 +82,8 @@ def authenticated_session(login: Login, on_unauthorized: Callable[[], Awaitable[
 
     async def send(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
         request.server_hostname = login.tls_server_name
+        # These cannot be the session's default headers, which aiohttp also sends to a proxy.
+        request.headers.update(_headers(login))
         try:
             response = await handler(request)
             if response.status == 401:
@@ -96,9 +98,7 @@ def authenticated_session(login: Login, on_unauthorized: Callable[[], Awaitable[
     configured = RESTClientObject(login.configuration, maxsize=0).pool_manager
     connector = configured.connector
     configured.detach()
-    return aiohttp.ClientSession(
-        connector=connector, headers=_headers(login), proxy=login.proxy_url, middlewares=[send]
-    )
+    return aiohttp.ClientSession(connector=connector, proxy=login.proxy_url, middlewares=[send])
 
 
 def keep_alive(response: aiohttp.ClientResponse) -> None:
@@ -124,9 +124,6 @@ def no_answer(error: Exception) -> TransportError:
     return TransportError(f"no answer from the API server: {str(error) or type(error).__name__}")
 
 
-def _headers(login: Login) -> dict[str, str]:
+def _headers(login: Login) -> list[tuple[str, str]]:
     # Decompressing costs more than the bytes do, and the server only compresses what it is asked to.
-    headers = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "berth"}
-    if login.authorization:
-        headers["Authorization"] = login.authorization
-    return headers
+    return [("Accept", "application/json"), ("Accept-Encoding", "identity"), ("User-Agent", "berth"), *login.headers]

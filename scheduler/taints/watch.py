@@ -1,17 +1,17 @@
 """Runs a kopf operator that passes every version of every node to the reconciler.
 
 kopf is embedded as its manual describes: in a thread with an event loop of its own, stopped through `stop_flag`.
-The reconciler and the credentials belong to the daemon's loop, so the handlers here call them through that loop.
+The reconciler belongs to the daemon's loop, so the handler here calls it through that loop.
 """
 
 import asyncio
 import logging
 import threading
-from collections.abc import Coroutine
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from datetime import UTC, datetime
+from typing import Any
 
 import kopf
 import uvloop
@@ -20,9 +20,8 @@ from scheduler.kube.credentials import Credentials
 from scheduler.kube.transport import authenticated_session
 from scheduler.taints.reconciler import Reconciler
 
-T = TypeVar("T")
-
 _WATCH_SECONDS = 300
+_SHORTEST_LOGIN_SECONDS = 1.0
 _LONGEST_LOGIN_SECONDS = 60.0
 _STOP_SECONDS = 1.0
 # Without one, kopf looks up the host's and the user's name, and a container's user may have none.
@@ -70,16 +69,14 @@ class NodeWatch:
 
     async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
         """kopf's `ConnectionInfo` cannot express tls-server-name, so it gets a session. Expiry makes it ask again."""
-        login = await self._in_daemon_loop(self._credentials.current())
-        session = authenticated_session(login, lambda: self._in_daemon_loop(self._credentials.replace(login)))
-        expiration = datetime.now(UTC) + timedelta(seconds=min(login.lifetime, _LONGEST_LOGIN_SECONDS))
+        login = await self._credentials.current()
+        session = authenticated_session(login, lambda: self._credentials.replace(login))
+        seconds = min(max(login.renew_at - time.time(), _SHORTEST_LOGIN_SECONDS), _LONGEST_LOGIN_SECONDS)
+        expiration = datetime.fromtimestamp(time.time() + seconds, UTC)
         return kopf.AiohttpSession(server=login.server, aiohttp_session=session, expiration=expiration)
 
     async def _on_node(self, event: kopf.RawEvent, **_: Any) -> None:
         self._daemon_loop.call_soon_threadsafe(self._reconciler.node_event, event["type"], event["object"])
-
-    async def _in_daemon_loop(self, call: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._daemon_loop))
 
 
 class _NoDiffs(kopf.MultiDiffBaseStorage):

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import shutil
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,6 +9,7 @@ import yaml
 from scheduler.kube import credentials
 from scheduler.kube.client import Client, CredentialsError, TransportError, load_credentials
 from scheduler.model.resource import Resource
+from tests.kube.mocks import tunnel_to
 from tests.support.accounts import account_token
 from tests.support.waiting import eventually
 
@@ -120,27 +120,11 @@ async def test_the_certificate_is_checked_against_tls_server_name(plane, connect
 
 
 async def test_requests_go_through_proxy_url(plane):
-    tunnels = []
-
-    async def pump(reader, writer):
-        with suppress(OSError):
-            while data := await reader.read(65536):
-                writer.write(data)
-        writer.close()
-
-    async def tunnel(reader, writer):
-        tunnels.append((await reader.readuntil(b"\r\n\r\n")).split()[0])
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(plane.url.rpartition(":")[2]))
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
-
-    async with await asyncio.start_server(tunnel, "127.0.0.1") as server:
-        kubeconfig = plane.kubeconfig_for(
-            cluster={"proxy-url": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"}
-        )
+    async with tunnel_to(int(plane.url.rpartition(":")[2])) as (url, requests):
+        kubeconfig = plane.kubeconfig_for(cluster={"proxy-url": url})
         async with Client(await load_credentials(kubeconfig)) as client:
             assert await who(client) == "admin"
-    assert tunnels == [b"CONNECT"]
+    assert [request.split()[0] for request in requests] == ["CONNECT"]
 
 
 async def test_the_first_file_of_kubeconfig_chooses_the_context(monkeypatch, tmp_path):
@@ -189,7 +173,13 @@ async def test_a_kubeconfig_may_come_from_windows(tmp_path, encoding, dump):
         (config(user={"token": f"{SECRET}\nmore"}), "line break"),
         (config() | {"users": [{"name": "a", "token": SECRET}]}, r"key user in users\[a\]"),
         (config(user={"tokenFile": "absent"}), "absent"),
-        (config(user={"token": SECRET, "as": "other"}), "impersonation"),
+        (config(user={"token": SECRET, "as-groups": ["other"]}), "need a user to impersonate"),
+        (config(user={"token": [SECRET]}), r"user a is not valid: .*\.token"),
+        (config(user={"auth-provider": {"name": "gcp"}}), "no auth-provider gcp"),
+        (config(user={"auth-provider": {"name": "oidc", "config": {"id-token": SECRET}}}), "not a valid JWT"),
+        (config(user={"auth-provider": {"name": "oidc"}}), "no refresh-token"),
+        (config(cluster={"server": "https://127.0.0.1:1", "proxy-url": f"socks5://a:{SECRET}@[::1]:1"}), "SOCKS"),
+        (config(cluster={"server": "https://127.0.0.1:1", "proxy-url": f"ftp://a:{SECRET}@[::1]:1"}), "proxy-url"),
         (config(user={"client-certificate-data": "AAAA", "client-key-data": "AAAA"}), "not valid PEM"),
         (config(user={"exec": {"apiVersion": EXEC_API, "command": "false"}}), "returned 1"),
         (config(user={"exec": {"apiVersion": EXEC_API, "command": "no-such-plugin"}}), "no-such-plugin"),
