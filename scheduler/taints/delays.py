@@ -25,6 +25,10 @@ class Rule:
         reading = conditions.get(self.condition)
         return reading is not None and reading.status == self.status
 
+    def is_unknown(self, conditions: Mapping[str, ConditionStatus]) -> bool:
+        reading = conditions.get(self.condition)
+        return reading is not None and reading.status == "Unknown"
+
 
 class Delays:
     """The running delays of one node."""
@@ -36,11 +40,14 @@ class Delays:
 
     def update(self, rules: list[Rule], conditions: Mapping[str, ConditionStatus], now: float) -> None:
         """`rules` are those that select the node. The taints of any other rule go without a delay."""
-        ended = {rule: now + rule.clear_after for rule in self._holding_since}
+        unknown_before = (rule for rule, until in self._kept_until.items() if until == math.inf)
+        kept = self._kept_until | {rule: now + rule.clear_after for rule in (*self._holding_since, *unknown_before)}
+        # A probe that hangs reports Unknown. That is no recovery, so `clearAfter` waits for a definite status.
+        kept |= {rule: math.inf for rule in kept if rule.is_unknown(conditions)}
         self._holding_since = {rule: self._holding_since.get(rule, now) for rule in rules if rule.holds(conditions)}
         self._kept_until = {
             rule: until
-            for rule, until in (self._kept_until | ended).items()
+            for rule, until in kept.items()
             if until > now and rule in rules and rule not in self._holding_since
         }
 

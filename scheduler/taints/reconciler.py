@@ -73,7 +73,7 @@ class Reconciler:
         self._report.counts(tainted=decisions.tainted, held_back=len(decisions.held_back))
         for state in decisions.held_back:
             if state not in self._held_back:
-                self._report.held_back(state.node, state.delays.wanted(state.owned, time.monotonic()))
+                self._report.held_back(state.node, state.delays.wanted(state.owned, time.monotonic()) - state.owned)
         self._held_back = set(decisions.held_back)
 
     async def _write_all(self, states: Iterator[NodeState]) -> None:
@@ -91,7 +91,7 @@ class Reconciler:
             self._report.changed(state.node, state.unconfirmed)  # Its answer was lost, but the watch shows it.
             state.unconfirmed = None
             return
-        update = TaintUpdate(state.owned, state.delays.wanted(state.owned, time.monotonic()))
+        update = TaintUpdate(state.owned, state.allowed(time.monotonic()))
         # After a lost answer, even a patch that alters nothing is sent: its guard proves what the node has.
         if update.before == update.after and state.unconfirmed is None:
             return

@@ -21,7 +21,7 @@ class TaintReporter:
         self._tainted = Gauge("berth_tainted_nodes", "Nodes with a condition taint.", registry=registry)
         self._held_back = Gauge(
             "berth_taint_held_back_nodes",
-            "Sick nodes left untainted expected_conditions of maxTaintedNodes.",
+            "Sick nodes left untainted because of maxTaintedNodes.",
             registry=registry,
         )
         self._failed_writes = Counter(

@@ -26,12 +26,19 @@ class NodeState:
     conditions: dict[str, ConditionStatus] = field(default_factory=dict)
     unconfirmed: TaintUpdate | None = None
     """A write that may have been stored. Until that is settled, the node counts as tainted."""
+    may_block: bool = False
+    """Whether the limit lets the node have NoSchedule and NoExecute taints."""
     retry_at: float = 0.0
     backoff: Backoff = field(default_factory=lambda: Backoff(first=0.5, longest=60.0))
 
     @property
     def counts_against_limit(self) -> bool:
         return bool(self.owned) or self.unconfirmed is not None
+
+    def allowed(self, now: float) -> Taints:
+        """The taints to write: those that the rules want, less those that the limit holds back."""
+        wanted = self.delays.wanted(self.owned, now)
+        return wanted if self.may_block else wanted - _blocking(wanted)
 
 
 @dataclass(slots=True)
@@ -87,17 +94,23 @@ class TaintTracker:
             state.owned = node.owned(self._config.prefix)
 
     def decide(self, existing: Set[str], now: float) -> TaintDecisions:
-        """The longest unhealthy nodes come first. A node counts against the limit until its untainting is stored."""
+        """The longest unhealthy nodes come first. A node counts against the limit until its untainting is stored.
+
+        Nodes with only PreferNoSchedule taints still take pods, so they do not count against a blocking taint.
+        """
         states = [state for uid, state in self.nodes.items() if uid in existing]
         decisions = TaintDecisions()
         sizes = Counter(group for state in states for group in state.groups)
-        spare = {group: self._config.max_tainted_nodes.of(size) for group, size in sizes.items()}
-        untainted: list[NodeState] = []
+        spare = Counter({group: self._config.max_tainted_nodes.of(size) for group, size in sizes.items()})
+        spare_blocking = spare.copy()
+        due: list[NodeState] = []
         for state in states:
+            state.may_block = bool(_blocking(state.owned)) or (state.may_block and state.unconfirmed is not None)
             if state.counts_against_limit:
                 decisions.tainted += bool(state.owned)
-                for group in state.groups:
-                    spare[group] -= 1
+                spare.subtract(state.groups)
+                if state.may_block:
+                    spare_blocking.subtract(state.groups)
             elif state.delays.unhealthy_since == math.inf:
                 continue
             decisions.next_at = min(decisions.next_at, state.delays.next_change(now))
@@ -106,15 +119,24 @@ class TaintTracker:
             if now < state.retry_at:
                 decisions.next_at = min(decisions.next_at, state.retry_at)
             else:
-                (decisions.writes if state.counts_against_limit else untainted).append(state)
-        for state in sorted(untainted, key=lambda state: state.delays.unhealthy_since):
-            if all(spare[group] > 0 for group in state.groups):
+                due.append(state)
+        blocking = {state for state in due if _blocking(state.delays.wanted(state.owned, now))}
+        for state in sorted(due, key=lambda state: (state not in blocking, state.delays.unhealthy_since)):
+            if state in blocking and not state.may_block and all(spare_blocking[group] > 0 for group in state.groups):
+                state.may_block = True
+                spare_blocking.subtract(state.groups)
+            admitted = state.may_block or state.counts_against_limit or all(spare[group] > 0 for group in state.groups)
+            if admitted and (state.allowed(now) != state.owned or state.unconfirmed is not None):
                 decisions.writes.append(state)
-                for group in state.groups:
-                    spare[group] -= 1
-            else:
+                if not state.counts_against_limit:
+                    spare.subtract(state.groups)
+            if not admitted or (state in blocking and not state.may_block):
                 decisions.held_back.append(state)
         return decisions
+
+
+def _blocking(taints: Taints) -> Taints:
+    return frozenset(taint for taint in taints if taint.effect != "PreferNoSchedule")
 
 
 def _slim(node: Node) -> Node:

@@ -34,7 +34,7 @@ class Cluster:
     def settle(self, now):
         while (plan := self.tracker.decide(self.nodes.keys(), now)).writes:
             for entry in plan.writes:
-                effects = sorted(taint.effect for taint in entry.delays.wanted(entry.owned, now))
+                effects = sorted(taint.effect for taint in entry.allowed(now))
                 self.put(entry.node.metadata.name, now, effects=effects)
         return plan
 
@@ -78,6 +78,22 @@ TIMELINES = {
     "a condition that vanishes is gone": (
         [rule(clearAfter="60s")],
         [(0, SICK, TAINTED), (1, ABSENT, TAINTED), (61, {}, CLEAN)],
+    ),
+    "a hung probe is no recovery": (
+        [rule(clearAfter="60s")],
+        [(0, SICK, TAINTED), (1, UNKNOWN, TAINTED), (500, {}, TAINTED), (501, WELL, TAINTED), (561, {}, CLEAN)],
+    ),
+    "a hung probe interrupts a recovery": (
+        [rule(clearAfter="60s")],
+        [(0, SICK, TAINTED), (1, WELL, TAINTED), (50, UNKNOWN, TAINTED), (70, WELL, TAINTED), (129, {}, TAINTED)],
+    ),
+    "a taint that is found stays while the probe hangs": (
+        [rule()],
+        [(0, UNKNOWN | {"effects": TAINTED}, TAINTED), (500, {"listed": True}, TAINTED), (501, WELL, CLEAN)],
+    ),
+    "a hung probe adds no taint": (
+        ESCALATING,
+        [(0, UNKNOWN, CLEAN), (1, SICK, TAINTED), (2, UNKNOWN, TAINTED), (500, {}, TAINTED)],
     ),
     "only the named status counts": ([rule(status="Unknown")], [(0, SICK, []), (1, WELL, []), (2, UNKNOWN, TAINTED)]),
     "an absent condition is not False": ([rule(status=False)], [(0, ABSENT, CLEAN), (1, WELL, TAINTED)]),
@@ -130,6 +146,33 @@ def test_room_goes_to_the_node_that_has_been_sick_longest():
         cluster.settle(now)
     cluster.put("a", 5, **WELL)
     assert [entry.node.metadata.name for entry in cluster.settle(5).held_back] == ["b"]
+
+
+MILD = ["PreferNoSchedule"]
+
+
+def test_mild_taints_leave_the_limit_to_blocking_ones():
+    cluster = Cluster(rule(), rule(status="Unknown", effects=MILD), maxTaintedNodes=2)
+    for name in "ab":
+        cluster.put(name, 0, effects=MILD, **UNKNOWN)
+    for now, (name, status) in enumerate([("c", UNKNOWN), ("d", SICK), ("e", SICK), ("f", SICK)]):
+        cluster.put(name, now, **status)
+        plan = cluster.settle(now)
+    assert [state["effects"] for state in cluster.nodes.values()] == [MILD, MILD, CLEAN, TAINTED, TAINTED, CLEAN]
+    assert {entry.node.metadata.name for entry in plan.held_back} == {"c", "f"}
+
+
+def test_a_mild_taint_is_no_way_around_the_limit():
+    cluster = Cluster(rule(), rule(status="Unknown", effects=MILD), maxTaintedNodes=1)
+    cluster.put("a", 0, effects=MILD, **UNKNOWN)
+    cluster.put("b", 0, **SICK)
+    cluster.settle(0)
+    cluster.put("a", 1, **SICK)
+    assert [entry.node.metadata.name for entry in cluster.settle(1).held_back] == ["a"]
+    assert [state["effects"] for state in cluster.nodes.values()] == [CLEAN, TAINTED]
+    cluster.put("b", 2, **WELL)
+    cluster.settle(2)
+    assert [state["effects"] for state in cluster.nodes.values()] == [TAINTED, CLEAN]
 
 
 def test_a_lower_limit_removes_no_taint():
