@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli import check_config, demo, explain, run, simulate, untaint
+from scheduler.cli import check_config, demo, explain, pending, run, simulate, untaint
 
 app = typer.Typer(
     help="A Kubernetes scheduler that preempts across nodes, explains itself and takes Python plugins.",
@@ -16,6 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.run)
+app.command("pending")(pending.pending)
 app.command("explain")(explain.explain)
 app.command("simulate")(simulate.simulate)
 app.command("check-config")(check_config.check_config)

@@ -4,16 +4,30 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli.offline_setup import offline_setup
-from scheduler.cli.options import ConfigOption, ContextOption, KubeconfigOption, Output, OutputOption, PluginOption
+from scheduler.cli.offline_setup import reading_cluster
+from scheduler.cli.options import (
+    ConfigOption,
+    ContextOption,
+    InstalledOption,
+    KubeconfigOption,
+    NamespaceOption,
+    Output,
+    OutputOption,
+    PluginOption,
+    RunInstalledPluginsOption,
+)
 from scheduler.cli.terminal import print_warnings
 
 
 def explain(
-    pod: Annotated[str | None, typer.Argument(metavar="[POD]", help="With -f, which of the file's pods.")] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="[default: the context's]")
+    pod: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[POD]",
+            help="A pod, NAMESPACE/POD, deploy/NAME, sts/NAME, job/NAME or podgroup/NAME. With -f, one of its pods.",
+        ),
     ] = None,
+    namespace: NamespaceOption = None,
     filename: Annotated[
         str | None, typer.Option("--filename", "-f", metavar="FILE", help="A pod that is not created yet; - is stdin.")
     ] = None,
@@ -21,6 +35,8 @@ def explain(
     output: OutputOption = Output.TEXT,
     config: ConfigOption = None,
     plugin: PluginOption = None,
+    installed: InstalledOption = None,
+    run_installed_plugins: RunInstalledPluginsOption = False,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
@@ -34,11 +50,19 @@ def explain(
     from scheduler.cli.explain_page import print_explanation
     from scheduler.cli.page import print_json, progress_bar
     from scheduler.offline import explain as offline
+    from scheduler.offline.rules import RuleSource
 
-    with offline_setup(config, kubeconfig, context, plugin) as setup, progress_bar() as bar:
+    with reading_cluster(config, kubeconfig, context, plugin) as (settings, access), progress_bar() as bar:
         bar("Reading the cluster", 0, None)
-        question = offline.Question(access=setup.access, name=pod, file=filename, namespace=namespace, node=node)
-        report, warnings = offline.explain(question, config=setup.config, profiles=setup.profiles)
+        source = RuleSource(
+            config=settings.config,
+            plugins=settings.plugin,
+            installed=installed,
+            run_installed_plugins=run_installed_plugins,
+        )
+        report, warnings = offline.explain(
+            offline.Question(access=access, source=source, name=pod, file=filename, namespace=namespace, node=node)
+        )
     print_warnings(warnings)
     if output is Output.JSON:
         print_json(report)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scheduler.cli.page import Page, Row, counted, some_of
-from scheduler.offline.explain.report import Cause, Explanation, GangResult, NodeResult, Preemption
+from scheduler.offline.explain.report import Cause, Explanation, GangResult, MovePlan, NodeResult, Preemption
 
 _CAUSES_SHOWN = 5
 _OTHER_CAUSES_SHOWN = 3
@@ -11,6 +11,7 @@ _DETAIL_LINES = 12
 _BEST_SHOWN = 3
 _NAMES_WIDTH = 22
 _VICTIMS_SHOWN = 8
+_MOVES_SHOWN = 16
 _STYLES = {"fits": "green", "bound": "green", "does-not-fit": "red"}
 
 
@@ -22,9 +23,12 @@ def print_explanation(report: Explanation, *, only_node: str | None) -> None:
         _print_scores(page, report, passing)
     if report.causes:
         _print_causes(page, report, brief=bool(passing))
-    if report.remedies:
-        page.heading("What would help" + (f" {report.gang.next}" if report.gang and report.gang.next else ""))
-        page.pairs([(remedy.node, ", and ".join(remedy.changes)) for remedy in report.remedies])
+    if report.remedies or report.plan:
+        page.heading("What would help")
+        about = f"for {report.gang.next}, " if report.gang and report.gang.next else ""
+        page.pairs([(remedy.node, about + ", and ".join(remedy.changes)) for remedy in report.remedies])
+    if report.plan:
+        _print_plan(page, report.plan, after_remedies=bool(report.remedies))
     if closing := list(_closing(report, only_node)):
         page.line("")
         page.pairs(closing)
@@ -50,11 +54,20 @@ def _headline(report: Explanation, only_node: str | None) -> str:
 
 
 def _facts(report: Explanation) -> Iterator[tuple[str, str]]:
+    if workload := report.workload:
+        which = "; this one stands for them" if workload.pending > 1 else ""
+        counts = f"{counted(workload.pods, 'pod')}, {workload.pending or 'none'} without a node{which}"
+        yield "Workload", f"{workload.kind}/{workload.name} has {counts}"
+    if event := report.preempted:
+        parts = ("at", event.time), ("by", event.scheduler), ("for the pod", event.by), ("on", event.node)
+        yield "Preempted", " ".join(f"{word} {value}" for word, value in parts if value)
+        yield "Event", event.message
     if report.verdict not in ("bound", "ended"):
         requests = ", ".join(f"{name} {amount}" for name, amount in report.requests.items()) or "nothing"
         yield "Requests", f"{requests}; priority {report.priority}"
         other = f", standing in for {report.scheduler_name}" if report.scheduler_name != report.profile else ""
         yield "Profile", report.profile + other
+        yield "Config", report.configuration
     if report.condition:
         yield "Recorded", f"{report.condition.reason}: {report.condition.message}"
     if report.gang:
@@ -82,7 +95,7 @@ def _print_scores(page: Page, report: Explanation, passing: list[NodeResult]) ->
 
 
 def _print_causes(page: Page, report: Explanation, *, brief: bool) -> None:
-    about = f" for {report.gang.next}, with the others seated" if report.gang and report.gang.next else ""
+    about = f" for {report.gang.next}, with the others placed" if report.gang and report.gang.next else ""
     page.heading("Other nodes" if brief else f"Why not{about}" + (", nearest miss first" if report.nodes[1:] else ""))
     by_name = {node.name: node for node in report.nodes}
     causes = report.causes[: _OTHER_CAUSES_SHOWN if brief else _CAUSES_SHOWN]
@@ -117,15 +130,40 @@ def _cause_rows(cause: Cause, by_name: dict[str, NodeResult], *, spare: int) -> 
     return rows
 
 
+def _print_plan(page: Page, plan: MovePlan, *, after_remedies: bool) -> None:
+    nodes = sorted({each.node for each in plan.admitted})
+    who = "the pod fits" if len(plan.admitted) == 1 else f"{len(plan.admitted):,} members fit"
+    if after_remedies:
+        page.line("")
+    page.line(f"With {counted(len(plan.moves), 'move')}, within disruption budgets, {who} on {some_of(nodes, 4)}:")
+    rows = [
+        (
+            f"{move.namespace}/{move.name}",
+            move.node,
+            move.new_node + " (create it again: it has no controller)" * (not move.has_controller),
+        )
+        for move in plan.moves[:_MOVES_SHOWN]
+    ]
+    page.table(("EVICT", "FROM", "REPLACEMENT FITS ON"), rows)
+    if rest := plan.moves[_MOVES_SHOWN:]:
+        page.line(f"and {len(rest):,} more; -o json lists them.", style="dim")
+    if plan.order == "cordon":
+        page.line(f"Cordon {', '.join(plan.cordon)} until the replacements have nodes, or they may take the room.")
+    elif plan.order == "waiting-first":
+        page.line("The replacements must come after the waiting pods have nodes, or they may take the room.")
+
+
 def _closing(report: Explanation, only_node: str | None) -> Iterator[tuple[str, str]]:
     if report.preemption and only_node not in (None, report.preemption.node):
         yield "Preemption", f"would choose another node, {report.preemption.node}."
     elif report.preemption:
         yield "Preemption", _preemption(report.preemption)
-    elif report.verdict == "does-not-fit" and (at := report.message.find("preemption: ")) >= 0:
-        reason = report.message[at:].removeprefix("preemption: ")
+    elif report.no_preemption:
+        reason = report.no_preemption.removeprefix("preemption: ")
         brief = only_node or (report.condition and report.condition.message.endswith(reason))
         yield "Preemption", "would not help." if brief else f"would not help: {reason}"
+    if report.gang and report.gang.next and not report.plan and not only_node:
+        yield "Moves", "none were found that admit the gang, within budgets and with a node for each moved pod."
     yield from (("Note", note) for note in report.notes)
 
 

@@ -1,4 +1,4 @@
-"""Loads the configuration and the plugins for `explain` and `simulate`."""
+"""What `pending`, `explain` and `simulate` do with their flags before they read anything."""
 
 import os
 import sys
@@ -13,6 +13,7 @@ from scheduler.cli.terminal import print_errors, print_warnings
 
 if TYPE_CHECKING:
     from scheduler.config import Config
+    from scheduler.config.settings import Settings
     from scheduler.engine.profile import Profile
     from scheduler.offline.live import Access
 
@@ -24,25 +25,32 @@ class Setup(NamedTuple):
 
 
 @contextmanager
-def offline_setup(
+def reading_cluster(
     config: Path | None, kubeconfig: Path | None, context: str | None, plugin: list[str] | None
-) -> Iterator[Setup]:
+) -> "Iterator[tuple[Settings, Access]]":
     """What plugins print goes to standard error. Exits 1 if the cluster cannot be read."""
-    from scheduler.assembly import assemble
-    from scheduler.config import load_config
     from scheduler.config.settings import load_settings
     from scheduler.offline.live import Access, Unreadable
 
     settings = load_settings(config=config, kubeconfig=kubeconfig, plugin=plugin)
     # As for kubectl, $KUBECONFIG wins over the service account of the pod that the command runs in.
     ambient = os.environ.get("KUBECONFIG")
-    access = Access(settings.kubeconfig or (Path(ambient) if ambient else None), context)
     with redirect_stdout(sys.stderr):
-        loaded = load_config(settings.config)
-        assembly = assemble(loaded, settings.plugin)
-        print_warnings((*loaded.warnings, *assembly.warnings))
         try:
-            yield Setup(loaded, assembly.profiles, access)
+            yield settings, Access(settings.kubeconfig or (Path(ambient) if ambient else None), context)
         except Unreadable as error:
             print_errors([error])
             raise typer.Exit(1) from None
+
+
+@contextmanager
+def offline_setup(
+    config: Path | None, kubeconfig: Path | None, context: str | None, plugin: list[str] | None
+) -> Iterator[Setup]:
+    """The same, with the profiles of the file or the defaults."""
+    from scheduler.offline.rules import RuleSource, local_rules
+
+    with reading_cluster(config, kubeconfig, context, plugin) as (settings, access):
+        rules = local_rules(RuleSource(config=settings.config, plugins=settings.plugin))
+        print_warnings(rules.warnings)
+        yield Setup(rules.config, list(rules.profiles), access)

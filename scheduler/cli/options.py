@@ -26,3 +26,18 @@ PluginOption = Annotated[
     list[str] | None,
     typer.Option("--plugin", metavar="FILE_OR_MODULE", help="Python code with more plugins. May be repeated."),
 ]
+NamespaceOption = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="[default: the context's]")
+]
+InstalledOption = Annotated[
+    str | None,
+    typer.Option(
+        "--installed",
+        metavar="NAMESPACE/NAME",
+        help="The ConfigMap of the installed Berth, or none. Without --config it is searched for.",
+    ),
+]
+RunInstalledPluginsOption = Annotated[
+    bool,
+    typer.Option("--run-installed-plugins", help="Run the Python code in that ConfigMap, here and as you."),
+]

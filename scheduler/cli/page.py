@@ -91,6 +91,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: int) -> str:
+    """In the largest unit of which there are two, such as `90s`, `14m` or `3d`."""
+    for unit, length in ("d", 86400), ("h", 3600), ("m", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"
+
+
 def some_of(names: Sequence[str], limit: int) -> str:
     more = f" +{len(names) - limit:,}" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

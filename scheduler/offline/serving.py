@@ -1,10 +1,14 @@
-"""What explain and simulate both ask about a pod: which profile schedules it, and what keeps it from being tried."""
+"""What the offline commands all ask about a pod: which profile schedules it, and what keeps it from being tried."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from scheduler.engine.profile import Profile
 from scheduler.framework import Claim, Cluster, Pod, StorageClass
 from scheduler.model.groups import POD_GROUP_LABEL
+from scheduler.plugins.volumes.claims import SELECTED_NODE
+
+PROMPT_SECONDS = 10.0
+"""A running scheduler has bound a pod, or said why not, well within this time."""
 
 
 def profile_for(pod: Pod, profiles: Sequence[Profile]) -> Profile:
@@ -24,6 +28,22 @@ def unbound_claims(pod: Pod, cluster: Cluster) -> Iterator[str]:
         else:
             why = f"there is no StorageClass {claim.class_name}" if claim.class_name else "it has no StorageClass"
         yield f"The claim {pod.namespace}/{claim.name} is not bound: {why}."
+
+
+def provisioning_claims(pod: Pod, cluster: Cluster) -> Iterator[tuple[str, str]]:
+    """The name and the node of each of its claims for which a scheduler has asked for a volume."""
+    for claim in filter(None, (cluster.get(Claim, use.name, pod.namespace) for use in pod.claims)):
+        if not claim.bound and (node := claim.metadata.annotations.get(SELECTED_NODE)):
+            yield claim.name, node
+
+
+def served_names(pods: Iterable[Pod]) -> set[str]:
+    """The scheduler names under which some pod has been bound or answered. The API server itself marks a gated pod."""
+    return {
+        pod.scheduler_name
+        for pod in pods
+        if pod.node_name or (pod.unscheduled and pod.unscheduled.reason != "SchedulingGated")
+    }
 
 
 def gang_notes(pods: Iterable[Pod], profiles: Sequence[Profile]) -> list[str]:

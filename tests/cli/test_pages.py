@@ -30,6 +30,7 @@ def test_a_piped_explanation_is_plain_columns(shown):
         "Pod default/web fits on none of 2 nodes, until other pods have left.\n"
         "Requests  cpu 2; priority 5\n"
         "Profile   berth\n"
+        "Config    kube-scheduler's default plugins\n"
         'Waiting   No scheduler has answered it: is one running for schedulerName "berth"?\n'
         "\n"
         "Why not, nearest miss first\n"
@@ -40,7 +41,7 @@ def test_a_piped_explanation_is_plain_columns(shown):
         "\n"
         "What would help\n"
         "n1  lower the pod's cpu request to 1\n"
-        "n1  move default/low away\n"
+        "n1  stop default/low, for which no other node has room\n"
         "n2  tolerate the taint gpu:NoSchedule, and lower the pod's cpu request to 1\n"
         "\n"
         "Preemption  would evict default/low (priority 0) to make room on n1.\n"

@@ -68,7 +68,7 @@ DAEMON = {"ownerReferences": [{"kind": "DaemonSet", "name": "d", "controller": T
         (
             m.pod("p", cpu=2),
             [m.node("n"), *(m.pod(name, cpu=cpu, node="n") for name, cpu in (("a", 0.25), ("b", 1), ("c", 1.75)))],
-            [("n", "lower the pod's cpu request to 1"), ("n", "move default/b away")],
+            [("n", "lower the pod's cpu request to 1"), ("n", "stop default/b, for which no other node has room")],
         ),
         (m.pod("p", host_ports=[80]), [m.node("n"), m.pod("d", host_ports=[80], node="n", metadata=DAEMON)], []),
         (
@@ -78,8 +78,17 @@ DAEMON = {"ownerReferences": [{"kind": "DaemonSet", "name": "d", "controller": T
         ),
         (
             m.pod("p", affinity=AVOID_X),
-            [m.node("n", zone="a"), m.node("o", zone="a"), m.pod("x", labels={"app": "x"}, node="o")],
-            [("n", "move default/x away")],
+            [
+                m.node("n", zone="a"),
+                m.node("o", zone="a", taints=[m.taint("k")]),
+                m.node("far", zone="b", taints=[m.taint("k")]),
+                m.pod("x", labels={"app": "x"}, node="o", tolerations=[{"key": "k"}]),
+            ],
+            [
+                ("n", "move default/x away"),
+                ("far", "tolerate the taint k:NoSchedule"),
+                ("o", "tolerate the taint k:NoSchedule", "move default/x away"),
+            ],
         ),
         (m.pod("p", requests={"example.com/gpu": 1}), [m.node("n")], []),
     ],

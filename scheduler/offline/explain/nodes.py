@@ -98,4 +98,7 @@ def _detail(finding: Finding, row: int) -> str:
 def _nominees(pod: Pod, cluster: Cluster, row: int) -> str:
     nominees = cluster.nominees_on(cluster.node(row).name)
     names = sorted(str(each) for each in nominees if each.priority >= pod.priority and each.uid != pod.uid)
+    held = (hold for hold in cluster.holds if any(each.node_name == cluster.node(row).name for each in hold.pods))
+    if not names and any(hold.applies_to(pod) for hold in held):
+        return ", counting held room"
     return f", counting nominated {', '.join(names[:_NOMINEES_NAMED]) or 'pods'}"

@@ -1,73 +1,136 @@
 """Searches for small changes that would let the pod onto a node. Each is offered only if the filters then pass."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
 from msgspec.structs import replace
 
-from scheduler.cache.cache import Cache
 from scheduler.cache.trial import Trial
-from scheduler.engine.filtering import Filters
+from scheduler.engine.results import Placement
 from scheduler.framework import Finding, Node, Pod
 from scheduler.model.meta import FrozenMap
 from scheduler.model.node import Toleration, untolerated
 from scheduler.model.quantity import format_amount
 from scheduler.model.rules import NodeAffinity
 from scheduler.model.selectors import Selector
+from scheduler.offline.explain.blockers import Movers
 from scheduler.offline.explain.nodes import excess_of
+from scheduler.offline.explain.playthrough import Playthrough
 from scheduler.offline.explain.report import Cause, Remedy
+from scheduler.offline.queued import QueuedCluster
 from scheduler.offline.serving import is_node_bound
 
 _OFFERED = 4
 _CAUSES_TRIED = 8
 _NODES_TRIED = 3
 _MOST_CHANGES = 6
-_MOST_MOVED = 8
 _MIB = 2**20
+_CHANGED_FIELDS = ("tolerations", "node_selector", "node_affinity", "requests")
 
 
-def find_remedies(pod: Pod, causes: Iterable[Cause], cache: Cache, filters: Filters) -> list[Remedy]:
+@dataclass(slots=True)
+class Trying:
+    """What the searches for remedies work with."""
+
+    cluster: QueuedCluster
+    movers: Movers
+    play: Playthrough
+    health_taints: tuple[str, ...]
+    """The prefixes of the taints that say that a node is unhealthy."""
+
+
+@dataclass(slots=True)
+class Found:
+    """A remedy, with the pod and the node as it leaves them."""
+
+    pod: Pod
+    node: Node
+    changes: list[str] = field(default_factory=list)
+    moved: list[Pod] = field(default_factory=list)
+    only_moves: bool = True
+    stranded: bool = False
+    """Whether a moved pod's replacement would find no node."""
+
+
+def find_remedies(pod: Pod, causes: Iterable[Cause], trying: Trying) -> list[Found]:
     """For the closest nodes of each cause, one remedy that shrinks the pod and one that moves other pods instead."""
-    found: dict[tuple[str, ...], Remedy] = {}
+    found: dict[tuple[str, ...], Found] = {}
     for cause in list(causes)[:_CAUSES_TRIED]:
         for shrink in (True, False):
-            tries = (
-                _RemedySearch(pod, name, cache, filters, shrink=shrink).run() for name in cause.nodes[:_NODES_TRIED]
-            )
+            tries = (_RemedySearch(pod, name, trying, shrink=shrink).run() for name in cause.nodes[:_NODES_TRIED])
             if remedy := next(filter(None, tries), None):
                 found.setdefault(tuple(remedy.changes), remedy)
-    remedies = sorted(found.values(), key=lambda remedy: len(remedy.changes))
+    return list(found.values())
+
+
+def shortest(remedies: Iterable[Remedy]) -> list[Remedy]:
+    remedies = sorted(remedies, key=lambda remedy: len(remedy.changes))
     return [each for each in remedies if len(each.changes) <= len(remedies[0].changes) + 1][:_OFFERED]
+
+
+def for_whole_gang(found: Found, member: Pod, unit: Sequence[Pod], cluster: QueuedCluster) -> Remedy | None:
+    """The remedy, if it admits the gang when it is applied to its one member, or else to every member like it."""
+    if found.moved:
+        return None
+    cache, remedy = cluster.engine.cache, None
+    changed = {
+        name: getattr(found.pod, name) for name in _CHANGED_FIELDS if getattr(found.pod, name) != getattr(member, name)
+    }
+    alike = {pod.uid for pod in unit if all(getattr(pod, name) == getattr(member, name) for name in changed)}
+    original = cluster.engine.cluster.node(cluster.engine.cluster.row(found.node.name))
+    cache.put(found.node)
+    try:
+        for uids, more in (({member.uid}, []), (alike, ["do the same for every member like it"])):
+            members = [replace(pod, **changed) if pod.uid in uids else pod for pod in unit]
+            if not remedy and all(isinstance(it, Placement) for it in cluster.schedule(members, preempting=False)):
+                remedy = Remedy(found.node.name, found.changes + more)
+    finally:
+        cache.put(original)
+    return remedy
 
 
 class _RemedySearch:
     """Fixes one node's first failure, again and again, until the node passes or a failure has no known fix."""
 
-    def __init__(self, pod: Pod, node_name: str, cache: Cache, filters: Filters, *, shrink: bool) -> None:
+    def __init__(self, pod: Pod, node_name: str, trying: Trying, *, shrink: bool) -> None:
+        engine = trying.cluster.engine
         self._pod = pod
-        self._cache = cache
-        self._filters = filters
+        self._trying = trying
+        self._cache = engine.cache
+        self._filters = engine.cycle_of(pod).filters
         self._shrink = shrink
-        self._cluster = filters.cluster
+        self._cluster = engine.cluster
         self._row = self._cluster.row(node_name)
+        self._moved: list[Pod] = []
 
     @property
     def _node(self) -> Node:
         return self._cluster.node(self._row)
 
-    def run(self) -> Remedy | None:
+    def run(self) -> Found | None:
         original, changes = self._node, list[str]()
         try:
-            with self._filters.trial_without(()) as (trial, _):
+            with Trial(self._cache) as trial:
                 while findings := self._filters.on_node(self._pod, original.name).findings:
-                    if len(changes) == _MOST_CHANGES or not (change := self._fix(findings[0], trial)):
+                    before = len(self._moved)
+                    change = self._fix(findings[0], trial)
+                    if len(changes) == _MOST_CHANGES or not (change or len(self._moved) > before):
                         return None
-                    changes.append(change)
+                    changes += [change] if change else []
+                found = Found(self._pod, self._node, changes, self._moved, only_moves=not changes)
+                if self._moved:
+                    trial.place(self._pod, original.name)
+                    found.stranded = bool(self._trying.play.place_replacements(self._moved, trial, {}))
+                    names = ", ".join(map(str, self._moved))
+                    changes.append(
+                        f"stop {names}, for which no other node has room" if found.stranded else f"move {names} away"
+                    )
         finally:
             self._cache.put(original)
-        return Remedy(original.name, changes) if changes else None
+        return found if changes else None
 
     def _fix(self, finding: Finding, trial: Trial) -> str | None:
+        """Changes the pod or the node and says how, or else adds the pods in the way to `_moved`."""
         match finding.plugin:
             case "NodeUnschedulable":
                 return self._uncordon()
@@ -77,7 +140,10 @@ class _RemedySearch:
                 return self._relax_selector()
             case "NodeResourcesFit" if self._shrink and (resource := self._lacking_resource(finding)):
                 return self._request_less(resource, int(excess_of(finding)[self._row]))
-        return None if finding.unresolvable[self._row] else self._move_blockers(finding, trial)
+        for pod in self._trying.movers.for_node(finding, self._row):
+            trial.evict(pod)
+            self._moved.append(pod)
+        return None
 
     def _uncordon(self) -> str:
         taints = tuple(taint for taint in self._node.taints if taint.key != "node.kubernetes.io/unschedulable")
@@ -89,7 +155,7 @@ class _RemedySearch:
         added = (Toleration(taint.key, "Equal", taint.value, taint.effect) for taint in taints)
         self._pod = replace(self._pod, tolerations=(*self._pod.tolerations, *added))
         # Tolerating an unhealthy node would get the pod placed, but not running.
-        unhealthy = all(taint.key.startswith(("node.kubernetes.io/", "condition.berth/")) for taint in taints)
+        unhealthy = all(taint.key.startswith(self._trying.health_taints) for taint in taints)
         return f"{'clear the condition behind' if unhealthy else 'tolerate'} the taint {', '.join(map(str, taints))}"
 
     def _relax_selector(self) -> str | None:
@@ -125,38 +191,3 @@ class _RemedySearch:
             return None
         self._pod = self._requesting({**amounts, resource: amount})
         return f"lower the pod's {resource} request to {format_amount(resource, amount)}"
-
-    def _move_blockers(self, finding: Finding, trial: Trial) -> str | None:
-        try:
-            moved = self._fewest_blockers(finding)
-        except (ValueError, TypeError, IndexError):  # A plugin's blockers are only a hint, and may be wrong.
-            return None
-        for pod in moved:
-            trial.remove(pod)
-        return f"move {', '.join(map(str, moved))} away" if moved else None
-
-    def _can_move(self, pod: Pod) -> bool:
-        """The other members of the pod's gang are placed only in the trial, and need their room too."""
-        return not is_node_bound(pod) and bool(self._cache.pods[pod.uid].node_name)
-
-    def _fewest_blockers(self, finding: Finding) -> list[Pod]:
-        """Takes the lightest pod that covers the remaining excess, or else the heaviest, and repeats."""
-        placed, blockers = self._cluster.placed, finding.blockers()
-        near = self._cluster.named([self._node.name])
-        if blockers.domains is not None:
-            near = blockers.domains == blockers.domains[self._row]
-        slots = placed.slots_on(near)
-        if blockers.pods is not None:
-            slots = np.intersect1d(slots, blockers.pods.slots())
-        weights = blockers.weights(slots).tolist() if blockers.weights else [1] * len(slots)
-        pods = zip(weights, map(placed.pod, slots.tolist()), strict=True)
-        movable = [(weight, pod) for weight, pod in pods if weight > 0 and self._can_move(pod)]
-        movable.sort(key=lambda each: (each[0], each[1].priority, str(each[1])))
-        left, moved = excess_of(finding)[self._row], list[Pod]()
-        while left > 0:
-            if not movable or len(moved) == _MOST_MOVED:
-                return []
-            weight, pod = movable.pop(next((at for at, each in enumerate(movable) if each[0] >= left), -1))
-            moved.append(pod)
-            left -= weight
-        return moved

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 Verdict = Literal["fits", "does-not-fit", "unknown", "bound", "ended"]
+Order = Literal["any", "cordon", "waiting-first"]
 
 
 class Record(msgspec.Struct, rename="camel"):
@@ -39,6 +40,45 @@ class Cause(Record):
 class Remedy(Record):
     node: str
     changes: list[str]
+
+
+class Move(Record):
+    namespace: str
+    name: str
+    node: str
+    new_node: str
+    """Where its replacement was placed when the plan was played."""
+    has_controller: bool
+
+
+class Admitted(Record):
+    name: str
+    node: str
+
+
+class MovePlan(Record):
+    moves: list[Move]
+    admitted: list[Admitted]
+    order: Order
+    """What keeps a replacement from taking the freed room: nothing, a cordon, or creating it after the unit's start."""
+    cordon: list[str]
+
+
+class WorkloadResult(Record):
+    kind: str
+    name: str
+    pods: int
+    pending: int
+
+
+class Preempted(Record):
+    """What the Event of a pod's preemption says."""
+
+    time: str
+    by: str | None
+    node: str | None
+    scheduler: str
+    message: str
 
 
 class Victim(Record):
@@ -76,16 +116,22 @@ class Explanation(Record, kw_only=True):
     node: str | None = None
     scheduler_name: str
     profile: str
+    configuration: str = ""
     priority: int
     requests: dict[str, str]
     condition: Condition | None
     waiting: list[str] = []
+    workload: WorkloadResult | None = None
     gang: GangResult | None = None
     nodes: list[NodeResult] = []
     causes: list[Cause] = []
     weights: dict[str, int] = {}
     remedies: list[Remedy] = []
+    plan: MovePlan | None = None
     preemption: Preemption | None = None
+    no_preemption: str | None = None
+    """Why preemption would not help, if it was tried."""
+    preempted: Preempted | None = None
     unchecked: list[str] = []
     notes: list[str] = []
 
