@@ -101,9 +101,14 @@ class Failures:
         """Each profile and set of plugins that has rejected a pod. Those plugins decide which pods are alike."""
 
     def _key(self, pod: Pod, rejectors: frozenset[str]) -> Hashable:
-        plugins = self._engine.cycle_of(pod).profile.plugins
+        profile = self._engine.cycle_of(pod).profile
+        plugins = profile.plugins
         if gang := self._engine.gangs.key(pod):
-            return gang, self._engine.cache.shape_of(pod, [plugins[name] for name in rejectors if name in plugins])
+            # The gang's own plugin refuses all its members alike.
+            others = [
+                plugins[name] for name in rejectors & plugins.keys() if plugins[name] is not profile.gang_plugin(pod)
+            ]
+            return gang, self._engine.cache.shape_of(pod, others)
         if all(name in plugins and plugins[name].judges_by_shape for name in rejectors):
             return rejectors, self._engine.cache.shape_of(pod, [plugins[name] for name in rejectors])
         return pod.uid
