@@ -16,6 +16,9 @@ class Oracle:
             key=lambda tenant: (-tenant.priority, _start(tenant), tenant.name),
         )
         self.gone = (np.arange(2 ** len(self.evictable))[:, None] >> np.arange(len(self.evictable))) & 1 == 1
+        self.in_gang = np.array([tenant.in_gang for tenant in self.evictable], dtype=bool)
+        self.gang_size = sum(t.in_gang and t.state == "running" for t in instance.tenants)
+        self.gang_spare = self.gang_size - instance.gang_minimum
         self.fits_now = self._schedule(np.ones((1, len(instance.tenants)), dtype=bool))[0][0]
 
     def search(self):
@@ -57,17 +60,17 @@ class Oracle:
 
     def breaking(self, gone):
         """By set and victim: whether the less important victims have used up its gang's spare members."""
-        spare = sum(t.in_gang and t.state == "running" for t in self.instance.tenants) - self.instance.gang_minimum
-        lost = gone & np.array([tenant.in_gang for tenant in self.evictable], dtype=bool)
-        return lost & (lost[:, ::-1].cumsum(axis=1)[:, ::-1] > spare)
+        lost = gone & self.in_gang
+        return lost & (lost[:, ::-1].cumsum(axis=1)[:, ::-1] > self.gang_spare) & (self.gang_spare >= 0)
 
     def _costs(self):
         gone = self.gone
         priority = np.array([tenant.priority for tenant in self.evictable], dtype=float)
+        priority[self.in_gang & (self.gang_spare < 0)] = -(2**31)
         start = np.array([_start(tenant) for tenant in self.evictable], dtype=float)
         top = np.where(gone, priority, -np.inf).max(axis=1, initial=-np.inf)
         earliest = np.where(gone & (priority == top[:, None]), start, np.inf).min(axis=1, initial=np.inf)
-        violations, losses = self.violating(gone).sum(axis=1), self.breaking(gone).sum(axis=1)
+        violations, losses = self.violating(gone).sum(axis=1), self.breaking(gone).any(axis=1) * self.gang_size
         return np.column_stack([violations, losses, top, gone @ (priority + 2**31), gone.sum(axis=1), -earliest])
 
     def _schedule(self, stays):

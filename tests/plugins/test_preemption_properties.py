@@ -25,13 +25,16 @@ def reprieve(oracle, position):
     victims = sum(1 << bit for bit in bits)
     if not oracle.fits[victims, position]:
         return None
-    for bit in sorted(bits, key=lambda bit: 0 if violating[bit] else 1 if breaking[bit] else 2):
-        if oracle.fits[victims ^ 1 << bit, position]:
-            victims ^= 1 << bit
+    free = (breaking | (oracle.in_gang & (oracle.gang_spare < 0))) & ~violating
+    singly = [[1 << bit for bit in bits if kind[bit]] for kind in (violating, ~violating & ~free, free)]
+    whole_gang = sum(1 << bit for bit in bits if breaking[bit] and not violating[bit])
+    for group in (*singly[0], whole_gang, *singly[1], *singly[2]):
+        if oracle.fits[victims & ~group, position]:
+            victims &= ~group
     if not oracle.permitted[victims]:
         return None
     gone = oracle.gone[victims]
-    return (int((gone & violating).sum()), int((gone & breaking).sum()), *oracle.costs[victims, 2:].tolist()), victims
+    return (int((gone & violating).sum()), *oracle.costs[victims, 1:].tolist()), victims
 
 
 def test_ranking_nodes_by_columns_is_as_cheap_as_a_reprieve_on_each_node():

@@ -23,6 +23,7 @@ from scheduler.framework import (
     summarize,
 )
 from scheduler.plugins.preemption.across_nodes import CrossNodeSearch
+from scheduler.plugins.preemption.gangs import GangRules
 from scheduler.plugins.preemption.on_one_node import search_each_node
 from scheduler.plugins.preemption.state import PreemptionState
 
@@ -49,6 +50,7 @@ class _Preemption(PostFilterPlugin):
 
     def __init__(self, args: _Args | None = None) -> None:
         super().__init__(args)
+        self._gang_rules = GangRules()
         strict = self.args.respect_disruption_budgets
         if not self.args.dry_run:
             self.permissions = [
@@ -58,7 +60,7 @@ class _Preemption(PostFilterPlugin):
     def post_filter(self, pod: Pod, attempt: Attempt) -> Proposal:
         if not pod.may_preempt:
             return Proposal(reason=f"{self._label}: not eligible due to preemptionPolicy=Never.")
-        state = PreemptionState(pod, attempt, strict=self.args.respect_disruption_budgets)
+        state = PreemptionState(pod, attempt, strict=self.args.respect_disruption_budgets, rules=self._gang_rules)
         waiting = state.fit_by_waiting()
         found = _Found([waiting]) if waiting else self._search(state)
         return Proposal(

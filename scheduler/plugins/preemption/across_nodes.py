@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework import Candidate, Mask, Victim
+from scheduler.framework import Candidate, Mask, Numbers, Victim
 from scheduler.plugins.preemption.bounds import lower_bounds
 from scheduler.plugins.preemption.cost import Cost
 from scheduler.plugins.preemption.obstacles import Obstacle
@@ -70,7 +70,7 @@ class CrossNodeSearch:
             self._best = _Answer(cost, victims, passing)
             return
         rows = np.flatnonzero(nodes)
-        bounds = lower_bounds(rows, cost, obstacles, allowed, self._state.placed)
+        bounds = lower_bounds(rows, cost, obstacles, allowed, self._state, self._charges(victims))
         affordable = np.flatnonzero(Cost(*bounds).victims <= self._max_victims)
         open_nodes = nodes.copy()
         for at in affordable.take(np.lexsort(bounds[::-1, affordable])).tolist():
@@ -86,6 +86,13 @@ class CrossNodeSearch:
                 self._branch(obstacle, alike, victims, allowed)
                 open_nodes &= ~alike
 
+    def _charges(self, victims: list[Victim]) -> Numbers:
+        """By gang: its size if one more victim would break it, and otherwise 0."""
+        gangs = self._state.gangs
+        taken = np.bincount([0, *(gangs.number_of(victim.pod) for victim in victims)], minlength=len(gangs.size))
+        charges: Numbers = gangs.size * (gangs.spare == taken)
+        return charges
+
     def _branch(self, obstacle: Obstacle, nodes: Mask, victims: list[Victim], allowed: Mask) -> None:
         """Tries each blocker as the next victim. Later branches spare the earlier ones, so no set is tried twice."""
         if len(victims) >= self._max_victims:
@@ -96,24 +103,31 @@ class CrossNodeSearch:
         weights = np.bincount(listed, obstacle.weights[usable], minlength=len(slots))
         spare = weights.sum() - obstacle.excess[nodes].min()
         allowed = allowed.copy()
-        for at in np.lexsort((-placed.started.take(slots), -weights, placed.priority.take(slots))).tolist():
+        charges, priority = self._charges(victims).take(state.gangs.numbers.take(slots)), state.pricing.priority
+        for at in np.lexsort((-placed.started.take(slots), -weights, priority.take(slots), charges)).tolist():
             if spare < 0 or self.exhausted:
                 return
-            pod = placed.pod(int(slots[at]))
-            allowed[slots[at]] = False
-            more = [*victims, Victim(pod, obstacle.finding.rule)]
+            spare -= weights[at]
+            if not allowed[slot := int(slots[at])]:
+                continue
+            allowed[going := state.gangs.slots_going_with(slot)] = False
+            if len(victims) + len(going) > self._max_victims:
+                continue
+            more = [*victims, Victim(placed.pod(slot), obstacle.finding.rule), *state.going_with(slot)]
             cost = state.pricing.cost(pods := [victim.pod for victim in more])
             if self._beats_best(cost) and not (state.strict and cost.violations) and state.attempt.allows(pods):
                 with state.attempt.trial() as trial:
-                    trial.remove(pod)
+                    for pod in pods[len(victims) :]:
+                        trial.remove(pod)
                     self._explore(nodes, more, cost, allowed)
-            spare -= weights[at]
 
     def _minimal(self, answer: _Answer, nodes: Mask) -> _Answer:
         """Spares victims while any can be. A search that ran to its end on true blockers leaves none to spare."""
-        attempt = self._state.attempt
+        attempt, gangs = self._state.attempt, self._state.gangs
         for spared in sorted(answer.victims, key=lambda victim: victim.pod.importance):
             rest = [victim for victim in answer.victims if victim is not spared]
+            if gangs.together[number := gangs.number_of(spared.pod)]:
+                rest = [victim for victim in rest if gangs.number_of(victim.pod) != number]
             with attempt.trial() as trial:
                 for victim in rest:
                     trial.remove(victim.pod)

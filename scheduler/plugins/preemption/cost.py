@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from scheduler.framework import Cluster, Pod
+import numpy as np
 
-K = TypeVar("K")
+from scheduler.framework import Cluster, Numbers, Pod
+from scheduler.plugins.preemption.gangs import VictimGangs
 
 PRIORITY_OFFSET = 2**31
 """Added to each victim's priority, so that one of negative priority still adds to the sum."""
@@ -19,7 +20,8 @@ class Cost(NamedTuple):
 
     violations: float
     gang_losses: float
-    """Victims that take a gang below its minimum."""
+    """All the members of the gangs that the victims take below their minimum."""
+    broken_gangs: float
     top_priority: float
     priority_sum: float
     victims: float
@@ -30,51 +32,39 @@ class Cost(NamedTuple):
 class Pricing:
     """Prices victims against disruption budgets and gangs.
 
-    What each of those can spare is read once, and must first be asked for before a trial removes one of its pods.
+    A member of a gang that is already broken does no work, so it counts as having the lowest possible priority.
     """
 
-    def __init__(self, cluster: Cluster, *, strict: bool) -> None:
+    def __init__(self, cluster: Cluster, gangs: VictimGangs, *, strict: bool) -> None:
         self._placed = cluster.placed
         self.strict = strict
-        self.gangs = [(index, cache(index.spare)) for index in cluster.gangs]
+        self.gangs = gangs
+
+    @cached_property
+    def priority(self) -> Numbers:
+        """By slot."""
+        if not (broken := self.gangs.spare < 0).any():
+            return self._placed.priority
+        return np.where(broken.take(self.gangs.numbers), -PRIORITY_OFFSET, self._placed.priority)
 
     def violating(self, pods: Sequence[Pod]) -> set[Pod]:
         """The pods that go beyond a disruption budget, when the most important take from it first."""
-
-        def budgets(pod: Pod) -> Iterable[tuple[str, int]]:
+        taken: Counter[tuple[str, str]] = Counter()
+        beyond = set()
+        for pod in sorted(pods, key=lambda pod: pod.importance):
             for budget in self._placed.budgets_of(pod, blanket=self.strict):
                 if pod.name not in budget.status.disrupted_pods:
-                    yield f"{budget.namespace}/{budget.name}", self._placed.allowance(budget)
+                    taken[budget.namespace, budget.name] += 1
+                    if taken[budget.namespace, budget.name] > self._placed.allowance(budget):
+                        beyond.add(pod)
+        return beyond
 
-        return _beyond(sorted(pods, key=lambda pod: pod.importance), budgets)
-
-    def breaking(self, pods: Sequence[Pod]) -> set[Pod]:
-        """The pods that their gang cannot spare, when the least important count as its spares."""
-
-        def gangs(pod: Pod) -> Iterable[tuple[object, int]]:
-            return (((index, n), spare(n)) for index, spare in self.gangs if (n := index.number_of(pod)))
-
-        return _beyond(sorted(pods, key=lambda pod: pod.importance, reverse=True), gangs)
-
-    def cost(self, victims: Sequence[Pod]) -> Cost:
-        return cost_of(victims, len(self.violating(victims)), len(self.breaking(victims)))
-
-
-def _beyond(pods: list[Pod], limits_of: Callable[[Pod], Iterable[tuple[K, int]]]) -> set[Pod]:
-    """The pods that find one of their limits used up by the pods before them."""
-    taken: Counter[K] = Counter()
-    beyond = set()
-    for pod in pods:
-        for limit, allowance in limits_of(pod):
-            taken[limit] += 1
-            if taken[limit] > allowance:
-                beyond.add(pod)
-    return beyond
-
-
-def cost_of(victims: Sequence[Pod], violations: int, gang_losses: int) -> Cost:
-    if not victims:
-        return Cost(0, 0, -PRIORITY_OFFSET, 0, 0, -math.inf)
-    rank, started, _ = min(victim.importance for victim in victims)
-    total = sum(victim.priority + PRIORITY_OFFSET for victim in victims)
-    return Cost(violations, gang_losses, -rank, total, len(victims), -started)
+    def cost(self, victims: Sequence[Pod], violations: int | None = None) -> Cost:
+        if not victims:
+            return Cost(0, 0, 0, -PRIORITY_OFFSET, 0, 0, -math.inf)
+        if violations is None:
+            violations = len(self.violating(victims))
+        priorities = [-PRIORITY_OFFSET if self.gangs.in_broken_gang(pod) else pod.priority for pod in victims]
+        top, seniority = max(zip(priorities, (-pod.importance[1] for pod in victims), strict=True))
+        total, broken = sum(priorities) + PRIORITY_OFFSET * len(victims), self.gangs.broken_by(victims)
+        return Cost(violations, int(self.gangs.size[broken].sum()), len(broken), top, total, len(victims), seniority)

@@ -4,18 +4,20 @@ from functools import cached_property
 
 import numpy as np
 
-from scheduler.framework import Attempt, Candidate, Mask, Pod
+from scheduler.framework import Attempt, Candidate, Mask, Pod, Victim
 from scheduler.plugins.preemption.cost import Pricing
+from scheduler.plugins.preemption.gangs import GangRules, VictimGangs
 from scheduler.plugins.preemption.obstacles import Obstacle
 
 # The bounds rarely name a node wrongly, so a few trials are enough to find one that only needs waiting for.
 _WAITING_TRIALS = 100
+_WITH_ITS_GANG = "its gang is evicted together"
 
 
 class PreemptionState:
     """One pod's search for victims. In strict mode, disruption budgets may not be violated."""
 
-    def __init__(self, pod: Pod, attempt: Attempt, *, strict: bool) -> None:
+    def __init__(self, pod: Pod, attempt: Attempt, *, strict: bool, rules: GangRules | None = None) -> None:
         self.pod = pod
         self.attempt = attempt
         self.cluster = attempt.cluster
@@ -23,7 +25,16 @@ class PreemptionState:
         self.strict = strict
         self.nodes = attempt.resolvable
         self.leaving = attempt.leaving
-        self.pricing = Pricing(self.cluster, strict=strict)
+        self._rules = rules or GangRules()
+
+    @cached_property
+    def gangs(self) -> VictimGangs:
+        """Must first be read while no trial has removed a pod. Reading `evictable` does that."""
+        return VictimGangs(self.attempt, self._rules)
+
+    @cached_property
+    def pricing(self) -> Pricing:
+        return Pricing(self.cluster, self.gangs, strict=self.strict)
 
     @cached_property
     def obstacles(self) -> list[Obstacle]:
@@ -36,11 +47,17 @@ class PreemptionState:
     def evictable(self) -> Mask:
         """By slot. When budgets are strict, it leaves out the pods that the Eviction API would refuse."""
         evictable = self.attempt.evictable
-        if not self.strict or not evictable.any():
+        if not evictable.any():
             return evictable
-        numbers, budgets = self.placed.budget_column(blanket=True)
-        spent = [number for number, budget in budgets.items() if self.placed.allowance(budget) <= 0]
-        return evictable & (numbers >= 0) & ~np.isin(numbers, spent)
+        if self.strict:
+            numbers, budgets = self.placed.budget_column(blanket=True)
+            spent = [number for number, budget in budgets.items() if self.placed.allowance(budget) <= 0]
+            evictable = evictable & (numbers >= 0) & ~np.isin(numbers, spent)
+        return self.gangs.without_divided(evictable)
+
+    def going_with(self, slot: int) -> list[Victim]:
+        """The other pods that must be evicted together with this one."""
+        return [Victim(self.placed.pod(other), _WITH_ITS_GANG) for other in self.gangs.slots_going_with(slot)[1:]]
 
     def hopeful(self, gone: Mask) -> Mask:
         """The nodes that no obstacle rules out when the slots in `gone` have left."""
