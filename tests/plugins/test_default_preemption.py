@@ -104,3 +104,11 @@ def test_a_shared_volume_frees_one_slot_even_beside_an_attachment_that_nobody_us
     harness.advance(3600)
     verdict = harness.verdict(make_pod("p", claims=["far"], priority=9))
     assert verdict.message.endswith("preemption: 0/1 nodes are available: 1 node(s) exceed max volume count.")
+
+
+@pytest.mark.parametrize("options", [{}, {"without": ["DefaultPreemption"], "CrossNodePreemption": {}}])
+def test_the_mirror_of_a_static_pod_is_never_a_victim(options):
+    mirror = make_pod("static", node="n1", cpu=2, annotations={"kubernetes.io/config.mirror": "5d41402a"})
+    harness = scene(make_node("n1", cpu=4), mirror, make_pod("dearer", node="n1", cpu=2, priority=5), **options)
+    assert list(harness.verdict(make_pod("p", cpu=2, priority=9)).victims) == ["dearer"]
+    assert harness.verdict(make_pod("p", cpu=4, priority=9)).nominated_node is None
