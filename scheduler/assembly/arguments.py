@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from scheduler.assembly.discovery import BUILT_IN, describe_exception
-from scheduler.assembly.selection import MEANINGLESS, PluginClasses, Selection
+from scheduler.assembly.selection import PluginClasses, Selection
 from scheduler.config import Config, FieldPath, InputError, Problem
 from scheduler.config.errors import closest, describe, raise_if_any
-from scheduler.config.fields import Duration, Section
 from scheduler.config.kube_scheduler import API_VERSION, PluginConfig
 from scheduler.config.validation import validate
 
@@ -16,15 +15,10 @@ _FIT = "NodeResourcesFit"
 _MISSPELT = 0.85
 
 
-class _DynamicResourcesArgs(Section):
-    filter_timeout: Duration = 10.0
-    binding_timeout: Duration = 600.0
-
-
 def plugin_args(config: Config, index: int, known: PluginClasses, selection: Selection) -> dict[str, BaseModel]:
     """The args of the plugins that profile `index` enables or configures."""
     given = {entry.name: (entry, at) for entry, at in _entries(config, index)}
-    models = {name: plugin.Args for name, plugin in known.items()} | {MEANINGLESS: _DynamicResourcesArgs}
+    models = {name: plugin.Args for name, plugin in known.items()}
     args: dict[str, BaseModel] = {}
     problems: list[Problem] = []
     for name in dict.fromkeys([*given, *selection.enabled]):
@@ -43,7 +37,7 @@ def plugin_args(config: Config, index: int, known: PluginClasses, selection: Sel
 
 def unused_args(config: Config, index: int, selection: Selection) -> Iterator[Problem]:
     for entry, at in _entries(config, index):
-        if entry.name not in selection.enabled and entry.name != MEANINGLESS:
+        if entry.name not in selection.enabled:
             yield config.document.problem(at, f"these args have no effect, since {describe(entry.name)} is not enabled")
 
 

@@ -26,8 +26,6 @@ POINTS: dict[str, type[Plugin]] = {
 }
 """The points whose lists decide something."""
 
-MEANINGLESS = "DynamicResources"
-
 _BACKGROUND = (
     RefreshPlugin,
     ControllerPlugin,
@@ -39,6 +37,9 @@ _DEFAULT_NAMES = {plugin.name for plugin in DEFAULT_PLUGINS}
 _PREPARES = {"preFilter": "filter", "preScore": "score"}
 _LISTS = ("multiPoint", *POINTS, *_PREPARES, "permit")
 _ONLY_UPSTREAM = {("DefaultPreemption", "preEnqueue"), ("VolumeBinding", "preScore"), ("VolumeBinding", "score")}
+_DEVICES = "DynamicResources"
+"""Any list may name it. It runs only if it is at all of `_DEVICE_POINTS`."""
+_DEVICE_POINTS = ("filter", "reserve", "preBind")
 _SUCCESSORS = {
     **dict.fromkeys(("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits"), "NodeVolumeLimits"),
     **dict.fromkeys(
@@ -92,6 +93,9 @@ def select(plugins: Plugins, known: PluginClasses) -> Selection:
         listed = [each.name for each in own.enabled if each.name in known and issubclass(known[each.name], base)]
         inherited = [name for name in everywhere if issubclass(known[name], base) and not disabled & {name, "*"}]
         points[point] = list(dict.fromkeys([*(name for name in listed if name in inherited), *inherited, *listed]))
+    if not all(_DEVICES in points[point] for point in _DEVICE_POINTS):
+        # With only some of them, a pod could be bound without its devices.
+        points = {point: [name for name in names if name != _DEVICES] for point, names in points.items()}
     weights = everywhere | {each.name: each.weight for each in plugins.score.enabled}
     named = [*everywhere, *(each.name for point in _LISTS for each in _list_at(plugins, point).enabled)]
     gangs = [name for name in dict.fromkeys(named) if name in known and issubclass(known[name], GangPlugin)]
@@ -115,7 +119,7 @@ def list_errors(plugins: Plugins, known: PluginClasses) -> Iterator[FieldProblem
             name, path = entry.name, (point, "enabled", index, "name")
             if name in seen:
                 yield path, f"{name} is enabled twice here", "keep one"
-            elif name not in known and name != MEANINGLESS:
+            elif name not in known:
                 yield path, f"there is no plugin {describe(name)}", _fix_unknown(name, known)
             elif name in known and not _may_stand_at(known[name], point):
                 has = [each for each, base in POINTS.items() if issubclass(known[name], base)]
@@ -143,6 +147,10 @@ def list_warnings(plugins: Plugins, known: PluginClasses, selection: Selection) 
                 yield (point, "disabled", index, "name"), cause, f'did you mean "{meant}"?'
         for index, entry in enumerate(own.enabled):
             name, path = entry.name, (point, "enabled", index, "name")
+            if name == _DEVICES:
+                if name not in selection.enabled:
+                    yield path, f"this has no effect, since {name} needs {', '.join(_DEVICE_POINTS)} together", None
+                continue
             if name not in known or name in selection.gangs or (name, point) in _ONLY_UPSTREAM:
                 continue
             if point == "permit":
@@ -165,7 +173,7 @@ def _multi_point(own: PluginSet) -> dict[str, int]:
 
 def _may_stand_at(plugin: type[Plugin], point: str) -> bool:
     base = POINTS.get(_PREPARES.get(point, point), Plugin)
-    return issubclass(plugin, (base, GangPlugin)) or (plugin.name, point) in _ONLY_UPSTREAM
+    return issubclass(plugin, (base, GangPlugin)) or (plugin.name, point) in _ONLY_UPSTREAM or plugin.name == _DEVICES
 
 
 def _fix_unknown(name: str, known: PluginClasses) -> str:

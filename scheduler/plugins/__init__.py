@@ -7,6 +7,7 @@ from scheduler.plugins.best_fit import BestFit
 from scheduler.plugins.coscheduling import Coscheduling
 from scheduler.plugins.coscheduling.members import Members
 from scheduler.plugins.default_binder import DefaultBinder
+from scheduler.plugins.devices import DynamicResources
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.node_affinity import NodeAffinity
@@ -38,6 +39,7 @@ DEFAULT_PLUGINS: dict[type[Plugin], int] = {
     VolumeZone: 0,
     PodTopologySpread: 2,
     InterPodAffinity: 2,
+    DynamicResources: 2,
     DefaultPreemption: 0,
     NodeResourcesBalancedAllocation: 1,
     ImageLocality: 1,

@@ -10,6 +10,7 @@ SCORES = [
     "NodeResourcesFit (1)",
     "PodTopologySpread (2)",
     "InterPodAffinity (2)",
+    "DynamicResources (2)",
     "NodeResourcesBalancedAllocation (1)",
     "ImageLocality (1)",
 ]
@@ -69,7 +70,7 @@ def test_the_default_profile_is_kube_schedulers():
             ["ImageLocality (1)", "NodeAffinity (4)"],
         ),
         ("multiPoint: {disabled: [{name: '*'}], enabled: [{name: PrioritySort}, {name: DefaultBinder}]}", None),
-        ("preScore: {disabled: [{name: '*'}]}, filter: {disabled: [{name: '*'}]}", SCORES),
+        ("preScore: {disabled: [{name: '*'}]}, filter: {disabled: [{name: NodeAffinity}]}", SCORES),
     ],
 )
 def test_lists_merge_as_in_kube_scheduler(build, plugins, scores):
@@ -78,11 +79,17 @@ def test_lists_merge_as_in_kube_scheduler(build, plugins, scores):
 
 def test_names_that_mean_nothing_here_change_nothing(build):
     listed = build(
-        "{plugins: {multiPoint: {enabled: [{name: DynamicResources}]}, score: {enabled: [{name: VolumeBinding}]},"
+        "{plugins: {postFilter: {enabled: [{name: DynamicResources}]}, score: {enabled: [{name: VolumeBinding}]},"
         " preEnqueue: {enabled: [{name: DefaultPreemption}]}, preFilter: {enabled: [{name: NodePorts}]}},"
         " pluginConfig: [{name: DynamicResources, args: {kind: DynamicResourcesArgs, filterTimeout: 10s}}]}"
     )
     assert (listed.effective, listed.warnings) == (build("{}").effective, [])
+
+
+@pytest.mark.parametrize("point", ["filter", "reserve", "preBind"])
+def test_devices_are_allocated_at_all_their_points_or_at_none(build, point):
+    effective = build(f"{{plugins: {{{point}: {{disabled: [{{name: DynamicResources}}]}}}}}}").effective
+    assert "DynamicResources" not in str(effective)
 
 
 @pytest.mark.parametrize("plugins", [GANGS, "permit: {enabled: [{name: Coscheduling}]}"])

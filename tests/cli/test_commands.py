@@ -33,7 +33,7 @@ def test_check_config_prints_what_the_file_means_and_opens_nothing_it_names(chec
         "---\napiVersion: berth/v1\nkind: ConditionTaints\nrules: [{condition: KernelDeadlock, for: 1m}]\n"
     )
     assert code == 0
-    assert "profile default-scheduler\n  preEnqueue SchedulingGates\n" in out
+    assert "profile default-scheduler\n  preEnqueue SchedulingGates, DynamicResources\n" in out
     assert "extender https://extender.invalid/x: filter\n" in out
     assert "KernelDeadlock=True for 60s on any node: condition.berth/KernelDeadlock:NoSchedule" in out
     assert err.startswith(f"warning: {tmp_path}/c.yaml:4: profiles[0].schedulerName")

@@ -88,12 +88,6 @@ async def test_each_profile_has_its_own_rules_and_other_pods_are_left_alone(admi
     assert await admin.get(foreign) == foreign
 
 
-async def test_a_pod_that_needs_devices_stays_pending_and_says_so(admin, given):
-    await given(m.node("n1"))
-    pod = await admin.create(m.pod("gpu", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
-    await pending(admin, pod, "Berth does not support spec.resourceClaims")
-
-
 async def test_a_sidecars_port_counts_and_an_init_containers_does_not(admin, given):
     def pod(name, **sidecar):
         first = m.container("first", ports=[{"containerPort": 8081}], **sidecar)

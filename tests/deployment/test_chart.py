@@ -34,6 +34,12 @@ WATCHERS = (
     "VolumeRestrictions NodeVolumeLimits VolumeBinding VolumeZone PodTopologySpread InterPodAffinity DefaultPreemption"
 )
 
+# Only some clusters need these, so the daemon allocates devices without them.
+FOR_NEWER_RELEASES = [
+    *((verb, "resourceclaims") for verb in ("create", "delete")),
+    *((verb, "resourceclaims/binding") for verb in ("patch", "update")),
+]
+
 CONFIGURATIONS = {
     "defaults": {},
     "no profile": {"config": {"profiles": []}},
@@ -99,6 +105,8 @@ async def test_rbac_is_exactly_what_the_daemon_needs(values, tmp_path):
         for resource in rule["resources"]
         for name in rule.get("resourceNames", [""])
     }
+    if any(resource == "resourceclaims" for _, _, resource, _, _ in needed):
+        needed |= {(verb, "resource.k8s.io", resource, "", "") for verb, resource in FOR_NEWER_RELEASES}
     assert granted == needed
 
 

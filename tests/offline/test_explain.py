@@ -165,8 +165,8 @@ def test_one_node_can_be_asked_about_even_for_a_bound_pod():
 
 
 @pytest.mark.parametrize(("scheduler", "verdict"), [("berth", "does-not-fit"), ("default-scheduler", "unknown")])
-def test_devices_are_never_taken_to_fit(scheduler, verdict):
-    pod = m.pod("p", scheduler=scheduler, resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])
+def test_an_unsupported_field_is_never_taken_to_fit(scheduler, verdict):
+    pod = m.pod("p", scheduler=scheduler, tolerations=[{"key": "k", "operator": "Future"}])
     assert explained(pod, m.node("n1")).verdict == verdict
 
 

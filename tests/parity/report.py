@@ -6,7 +6,9 @@ from tests.parity import profiles
 from tests.parity.intended import CAUSES
 
 # NodeName has nothing to reject: a pod that names its node is never scheduled.
-FILTERS = [plugin.name for plugin in DEFAULT_PLUGINS if issubclass(plugin, FilterPlugin) and plugin.name != "NodeName"]
+# kube-scheduler 1.34 has no NodeDeclaredFeatures.
+_NOT_COMPARED = ("NodeName", "NodeDeclaredFeatures", "DynamicResources")
+FILTERS = [each.name for each in DEFAULT_PLUGINS if issubclass(each, FilterPlugin) and each.name not in _NOT_COMPARED]
 _KINDS = ("placed", "refused", "nominated")
 
 

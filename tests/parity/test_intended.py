@@ -52,14 +52,6 @@ async def test_messages_lack_the_text_of_dynamic_resources(pair):
     assert theirs.message == f"{ours.refusal} not found"
 
 
-async def test_a_pod_with_resource_claims_is_refused(pair):
-    claim = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": "none"}, "spec": {}}
-    await pair.store.admin.create(claim)
-    pod = make.pod("device", resourceClaims=[{"name": "device", "resourceClaimName": "none"}])
-    _, ours = await ask(pair, pod, make.node("n1"))
-    assert ours.message == "Berth does not support spec.resourceClaims, so it will not bind this pod"
-
-
 async def test_the_attach_limit_falls_back_to_the_nodes_allocatable(pair):
     node = make.node("n1", resources={f"attachable-volumes-csi-{make.DRIVER}": 1})
     holder = make.pod("holder", node="n1", claims=["old"])

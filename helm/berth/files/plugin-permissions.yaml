@@ -30,6 +30,19 @@ PodTopologySpread:
 InterPodAffinity:
   points: [filter, score]
   watches: [namespaces]
+DynamicResources:
+  points: [filter, reserve, preBind]
+  needsAllPoints: true
+  watches:
+    - resourceclaims.resource.k8s.io
+    - resourceslices.resource.k8s.io
+    - deviceclasses.resource.k8s.io
+    - devicetaintrules.resource.k8s.io
+  writes:
+    # Creating and deleting are for extended resources. Kubernetes checks the binding subresource from 1.36.
+    - resourceclaims.resource.k8s.io create delete patch
+    - resourceclaims/status.resource.k8s.io patch
+    - resourceclaims/binding.resource.k8s.io patch update
 DefaultPreemption:
   points: [postFilter]
   watches: [poddisruptionbudgets.policy]

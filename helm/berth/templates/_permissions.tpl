@@ -28,7 +28,8 @@
 {{- $args := dict -}}
 {{- range $profile.pluginConfig }}{{ if eq .name $name }}{{ $args = .args | default dict }}{{ end }}{{ end -}}
 {{- $spreadsNothing := and (eq (toString $args.defaultingType) "List") (not $args.defaultConstraints) -}}
-{{- if and $points (not $spreadsNothing) }}
+{{- $lacksAPoint := and $facts.needsAllPoints (ne (trim $points) (join " " $facts.points)) -}}
+{{- if and $points (not $spreadsNothing) (not $lacksAPoint) }}
 {{- range $facts.watches }}
 {{ . }} list watch
 {{- end }}
