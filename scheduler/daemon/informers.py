@@ -17,7 +17,7 @@ from scheduler.kube.client import Client
 from scheduler.kube.informer import Informer
 from scheduler.kube.objects import reader
 from scheduler.kube.wire import Json
-from scheduler.model.kinds import UNFINISHED_PODS, AnyObject, Kind, is_optional
+from scheduler.model.kinds import UNFINISHED_PODS, AnyObject, Kind, is_optional, watched_with
 from scheduler.model.meta import Object
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
@@ -54,6 +54,9 @@ class Informers:
             for kind in kinds
             if is_optional(kind)
         }
+        for kind, each in self._optional.items():
+            each.depends_on = self._optional.get(watched_with(kind) or Pod)
+        engine.cache.is_behind = self.behind
         self._by_resource = {kind.resource: each for kind, each in self._optional.items()}
 
     def _informer(self, client: Client, kind: Kind, resource: Resource) -> Informer[AnyObject]:

@@ -51,6 +51,7 @@ class OptionalKind:
         self.informer: Informer[AnyObject] | None = None
         """Set while the kind is available."""
         self.served = kind.resource
+        self.depends_on: OptionalKind | None = None
         self.settled = asyncio.Event()
         """Set once the kind has been listed, or found to be unavailable."""
         engine.set_unavailable(kind, f"Berth has not listed {kind.resource} yet")
@@ -71,6 +72,10 @@ class OptionalKind:
 
     async def _check(self) -> None:
         """Discovery comes first, because RBAC answers 403 for a kind that is not served, too."""
+        if self.depends_on:
+            await self.depends_on.settled.wait()
+            if self.depends_on.informer is None:
+                raise _Unavailable(f"it is read only together with {self.depends_on.served}", expected=True)
         served = await first_served(self._client, resources_of(self._kind))
         if served is None:
             raise _Unavailable(f"the API server does not serve {self._kind.resource}", expected=True)

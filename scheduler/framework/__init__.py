@@ -45,7 +45,7 @@ from scheduler.framework.waiting import Unit, Waiting
 from scheduler.model.change import ANY_CHANGE, Change
 from scheduler.model.disks import VolumeId
 from scheduler.model.groups import DisruptionBudget, Namespace, PodGroup, Service
-from scheduler.model.meta import Fields, Object
+from scheduler.model.meta import Fields, Meta, Object
 from scheduler.model.names import is_qualified_name
 from scheduler.model.node import Node, Taint, Toleration
 from scheduler.model.pod import Pod
@@ -101,6 +101,7 @@ __all__ = [
     "Index",
     "Indexes",
     "Mask",
+    "Meta",
     "MultiMap",
     "Namespace",
     "Narrowed",

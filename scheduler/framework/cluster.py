@@ -196,8 +196,8 @@ class Cluster:
 
     @property
     def holds(self) -> Collection[Hold]:
-        """All the room that is being held in memory."""
-        return self._cache.holds.by_key.values()
+        """All the room that is being held in memory. It is empty while `Waiting` answers as if none were."""
+        return () if self._cache.holds.ignored else self._cache.holds.by_key.values()
 
     def is_hold(self, pod: Pod) -> bool:
         """Whether a pod that counts as a nominee only stands for held room."""

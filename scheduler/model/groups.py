@@ -61,10 +61,18 @@ class _PodGroupSpec(Fields, frozen=True):
         parse_amounts(self.min_resources)
 
 
+class _RunController(Fields, frozen=True):
+    uid: str = ""
+    succeeded: int = 0
+
+
 class _PodGroupStatus(Fields, frozen=True):
     phase: str = ""
     running: int = 0
     schedule_start_time: datetime | None = None
+    succeeded: int = 0
+    failed: int = 0
+    controllers: tuple[_RunController, ...] = ()
 
 
 class PodGroup(Object, frozen=True):

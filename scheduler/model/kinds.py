@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -29,6 +30,16 @@ def is_optional(kind: Kind) -> bool:
     return issubclass(kind, Object) and kind.optional
 
 
+def watched_with(kind: Kind) -> Kind | None:
+    return kind.watched_with if issubclass(kind, Object) else None
+
+
+def is_over_pods(kind: Kind) -> bool:
+    """Whether it is a plugin's own reading of pods, such as the finished ones that the scheduler does not keep."""
+    return kind is not Pod and kind.resource == Pod.resource
+
+
+@cache
 def decoder(kind: Kind) -> Callable[[bytes | msgspec.Raw], AnyObject]:
     """The function raises ValueError for JSON that does not fit the kind."""
     if issubclass(kind, Object):
@@ -40,4 +51,5 @@ def from_manifest(manifest: Mapping[str, Any], kinds: Iterable[Kind]) -> list[An
     """Decodes a manifest as each of `kinds` that reads its resource. Two plugins may each have a struct for one."""
     header = manifest.get("apiVersion"), manifest.get("kind")
     readers = [kind for kind in kinds if any((each.api_version, each.kind) == header for each in resources_of(kind))]
-    return [decoder(kind)(msgspec.json.encode(manifest)) for kind in readers]
+    raw = msgspec.json.encode(manifest) if readers else b""
+    return [decoder(kind)(raw) for kind in readers]

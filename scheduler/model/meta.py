@@ -82,6 +82,8 @@ class Object(Fields, frozen=True):
     """Whether Berth runs on when the kind is not served or not permitted. `Cluster.unavailable` then says why."""
     other_versions: ClassVar[tuple[str, ...]] = ()
     """For an optional kind: the API versions to try, in order, if its resource's own is not served."""
+    watched_with: ClassVar["type[Object] | None"] = None
+    """For an optional kind: another optional one, without which it is of no use and so is not read."""
     label_selector: ClassVar[str] = ""
     field_selector: ClassVar[str] = ""
     """These two narrow the watch, to save memory. Objects from files or tests are not narrowed."""

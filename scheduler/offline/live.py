@@ -16,7 +16,15 @@ from scheduler.kube.listing import list_all
 from scheduler.kube.objects import reader
 from scheduler.kube.wire import Json as RawJson
 from scheduler.kube.wire import at_any_depth
-from scheduler.model.kinds import UNFINISHED_PODS, AnyObject, Kind, is_optional, resources_of
+from scheduler.model.kinds import (
+    UNFINISHED_PODS,
+    AnyObject,
+    Kind,
+    is_optional,
+    is_over_pods,
+    resources_of,
+    watched_with,
+)
 from scheduler.model.meta import Object
 from scheduler.model.pod import Pod
 from scheduler.model.resource import PODS, PRIORITY_CLASSES, Resource
@@ -69,7 +77,8 @@ class LiveCluster:
 
     async def objects(self, kinds: Iterable[Kind]) -> list[AnyObject]:
         """As the scheduler reads them. A kind that may not be listed is left out, and added to `forbidden`."""
-        return await _joined(self._list_kind(kind, partial(_object_decoder, kind)) for kind in kinds)
+        found = await self._list_kinds(list(kinds), _object_decoder)
+        return [item for item in found if not isinstance(item, Object) or item.is_kept]
 
     async def manifests(
         self,
@@ -80,12 +89,15 @@ class LiveCluster:
     ) -> list[Manifest]:
         """The objects of both `kinds` and `resources`, as whole manifests."""
         by_resource: dict[Resource, Kind] = {}
+        over_pods = []
         for kind in kinds:
+            if is_over_pods(kind):
+                over_pods.append(kind)
             # Where two plugins read one resource, the one that reads all of it decides.
-            if kind.resource not in by_resource or not any(_selectors(kind).values()):
+            elif kind.resource not in by_resource or not any(_selectors(kind).values()):
                 by_resource[kind.resource] = kind
         others = [resource for resource in dict.fromkeys(resources) if resource not in by_resource]
-        lists = [self._list_kind(kind, _manifest_decoder) for kind in by_resource.values()]
+        lists = [self._list_kinds([*by_resource.values(), *over_pods], lambda _, served: _manifest_decoder(served))]
         lists += [self._list_or_note([resource], _manifest_decoder) for resource in others]
         watched = [*(each for kind in by_resource.values() for each in resources_of(kind)), *others]
         return adopt(filter(where, await _joined(lists)), origin="the cluster", watched=watched).manifests
@@ -93,6 +105,16 @@ class LiveCluster:
     def require(self, resources: Iterable[Resource]) -> None:
         if lacking := self.forbidden.intersection(resources):
             raise Unreadable(f"missing permission: {permissions(lacking)}")
+
+    async def _list_kinds(
+        self, kinds: Sequence[Kind], decoder: Callable[[Kind, Resource], Callable[[RawJson], T]]
+    ) -> list[T]:
+        def lists(wanted: Iterable[Kind]) -> list[Coroutine[None, None, list[T]]]:
+            return [self._list_kind(kind, partial(decoder, kind)) for kind in wanted]
+
+        found = await _joined(lists(kind for kind in kinds if not watched_with(kind)))
+        later = (kind for kind in kinds if (other := watched_with(kind)) and other not in self.unavailable)
+        return found + await _joined(lists(later))
 
     async def _list_kind(self, kind: Kind, decoder: Callable[[Resource], Callable[[RawJson], T]]) -> list[T]:
         if not is_optional(kind):
@@ -126,7 +148,7 @@ class LiveCluster:
         """Lists the first of a resource's versions that is served."""
         for resource in versions:
             items, decode = [], decoder(resource)
-            fields = UNFINISHED_PODS if resource == PODS else field_selector
+            fields = field_selector or (UNFINISHED_PODS if resource == PODS else "")
             listing = list_all(self.client, resource, field_selector=fields, label_selector=label_selector)
             try:
                 async with aclosing(listing):

@@ -5,11 +5,12 @@ from scheduler.plugins.backfill import Backfill
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from scheduler.plugins.best_fit import BestFit
 from scheduler.plugins.coscheduling import Coscheduling
-from scheduler.plugins.coscheduling.members import Members
+from scheduler.plugins.coscheduling.members import LabelledMembers
 from scheduler.plugins.default_binder import DefaultBinder
 from scheduler.plugins.devices import DynamicResources
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.native_gangs import GangScheduling
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_declared_features import NodeDeclaredFeatures
 from scheduler.plugins.node_name import NodeName
@@ -44,14 +45,19 @@ DEFAULT_PLUGINS: dict[type[Plugin], int] = {
     NodeResourcesBalancedAllocation: 1,
     ImageLocality: 1,
     DefaultBinder: 0,
+    GangScheduling: 0,
     NodeDeclaredFeatures: 0,
 }
 """kube-scheduler's default set in its order, each with its score weight."""
 
 OPTIONAL_PLUGINS: tuple[type[Plugin], ...] = (CrossNodePreemption, Coscheduling, CapacityScheduling, Backfill, BestFit)
 
-SHARED_INDEXES: tuple[type[Index], ...] = (*STORAGE_INDEXES, Members)
+SHARED_INDEXES: tuple[type[Index], ...] = (*STORAGE_INDEXES, LabelledMembers)
 """The indexes behind `cluster.storage` and `cluster.gangs`, which work for whichever plugin watches their kinds."""
 
 _WATCHED = (kind for plugin in (*DEFAULT_PLUGINS, *OPTIONAL_PLUGINS) for kind in plugin().watches)
-BUILT_IN_KINDS: tuple[type[Pod | Node | Object], ...] = (Pod, Node, *dict.fromkeys(_WATCHED))
+BUILT_IN_KINDS: tuple[type[Pod | Node | Object], ...] = (
+    Pod,
+    Node,
+    *dict.fromkeys(k for k in _WATCHED if k.resource != Pod.resource),
+)

@@ -18,9 +18,9 @@ from scheduler.engine.profile import watched_kinds
 from scheduler.engine.queue import State
 from scheduler.engine.results import Placement, ScheduleResult
 from scheduler.framework import Api, Change, Event, Plugin, Pod
-from scheduler.model.kinds import AnyObject
+from scheduler.model.kinds import AnyObject, is_over_pods
 from scheduler.offline.engine import OfflineEngine
-from scheduler.testing.objects import decode, decode_as
+from scheduler.testing.objects import decode, decode_as, outline
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +71,11 @@ class Harness:
             self._engine.remove(item)
 
     def _watched(self, items: Iterable[AnyObject | Mapping[str, Any]]) -> Iterator[AnyObject]:
+        over_pods = [kind for kind in self._kinds if is_over_pods(kind)]
         for item in items:
             decoded = (isinstance(item, Mapping) and decode_as(item, self._kinds)) or [decode(item)]
+            if isinstance(item, Pod) and over_pods:
+                decoded += decode_as(outline(item), over_pods)
             yield from (each for each in decoded if type(each) in self._kinds)
 
     def refresh(self, api: Api | None = None) -> None:
@@ -95,12 +98,14 @@ class Harness:
 
     def verdict(self, pod: Pod) -> Outcome:
         """What an attempt would decide now, with its gang's waiting pods. It need not have been added."""
+        self._engine.update_holds()
         results = self._engine.schedule(self._engine.unit_of(pod))
         own = next((result for result in results if result.pod.uid == pod.uid), None)
         return _outcome(own) if own else Outcome(message="its gang has enough members without it, and it found no room")
 
     def rejections(self, pod: Pod) -> dict[str, list[str]]:
         """By node, every reason why the pod cannot go there. A node that it fits on is left out."""
+        self._engine.update_holds()
         found: dict[str, dict[str, None]] = {}
         for finding in self._engine.cycle_of(pod).filters.run(pod, self.cluster.nodes, every_rule=True).findings:
             for row in np.flatnonzero(finding.nodes).tolist():

@@ -1,6 +1,7 @@
 """Pods, nodes and other objects as plugins see them, decoded from manifests as the daemon does."""
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -28,6 +29,29 @@ def decode(item: AnyObject | Mapping[str, Any]) -> AnyObject:
     for decoded in decode_as(item, BUILT_IN_KINDS):
         return decoded
     raise ValueError(f"scheduling does not read the kind {item.get('kind')!r} of {item.get('apiVersion')!r}")
+
+
+def outline(pod: Pod) -> manifests.Manifest:
+    """A manifest with the pod's metadata, node, group and phase, for a plugin's own kind over pods."""
+
+    def time(seconds: float | None) -> datetime | None:
+        return datetime.fromtimestamp(seconds, UTC) if seconds else None
+
+    metadata = {
+        "name": pod.name,
+        "namespace": pod.namespace,
+        "uid": pod.uid,
+        "labels": dict(pod.labels),
+        "annotations": dict(pod.annotations),
+        "ownerReferences": [pod.controller] if pod.controller else [],
+        "creationTimestamp": time(pod.created),
+        "deletionTimestamp": time(pod.deleted),
+    }
+    spec: dict[str, Any] = {"schedulerName": pod.scheduler_name, "nodeName": pod.node_name}
+    if pod.scheduling_group:
+        spec["schedulingGroup"] = {"podGroupName": pod.scheduling_group}
+    status = {"phase": pod.phase, "reason": pod.reason, "startTime": time(pod.started)}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
 
 
 def _decoding(build: Callable[P, manifests.Manifest], kind: type[T]) -> Callable[P, T]:

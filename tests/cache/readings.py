@@ -111,7 +111,7 @@ def _of_placed_pods(cluster, *, budgets):
     yield "ranks", [placed.pod(slot).name for slot in in_order]
     yield "priorities", set(placed.priorities)
     yield "members", {g.name: {pod.name for pod in placed.members(g)} for g in cluster.all(PodGroup)}
-    (index,) = cluster.gangs
+    index = cluster.gangs[0]
     yield "spare", {placed.pod(slot).name: index.spare(n) for slot in slots if (n := index.numbers()[slot])}
     for slot in slots:
         group = placed.gang_of(placed.pod(slot))

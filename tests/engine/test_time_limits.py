@@ -47,7 +47,7 @@ def test_an_overlong_attempt_is_set_aside_with_a_growing_backoff(monkeypatch):
     for _ in range(3):
         assert "set this pod aside" in daemon.step().message
         assert daemon.step() is None
-        backoffs.append(daemon.engine.seconds_until_due())
+        backoffs.append(daemon.engine.queue.next_due() - daemon.now())
         daemon.harness.advance(backoffs[-1])
     assert backoffs == [40, 80, 160]
 
@@ -55,7 +55,7 @@ def test_an_overlong_attempt_is_set_aside_with_a_growing_backoff(monkeypatch):
 def test_a_pod_that_needs_a_little_longer_gets_it_on_its_retry(monkeypatch):
     daemon = Daemon(monkeypatch, costly("slow", 1.5))
     assert daemon.step().set_aside
-    daemon.harness.advance(daemon.engine.seconds_until_due())
+    daemon.harness.advance(daemon.engine.queue.next_due() - daemon.now())
     assert daemon.step().node_name
 
 

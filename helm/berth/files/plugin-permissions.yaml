@@ -50,6 +50,10 @@ CrossNodePreemption:
   optional: true
   points: [postFilter]
   watches: [poddisruptionbudgets.policy]
+GangScheduling:
+  points: [multiPoint, preEnqueue, filter, permit]
+  watches: [podgroups.scheduling.k8s.io]
+  writes: [podgroups/status.scheduling.k8s.io patch]
 Coscheduling:
   optional: true
   # It places gangs once it is enabled anywhere.

@@ -25,6 +25,8 @@ spec:
         - {name: Phase, type: string, jsonPath: .status.phase}
         - {name: MinMember, type: integer, jsonPath: .spec.minMember}
         - {name: Running, type: integer, jsonPath: .status.running}
+        - {name: Succeeded, type: integer, jsonPath: .status.succeeded}
+        - {name: Failed, type: integer, jsonPath: .status.failed}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -38,18 +40,18 @@ spec:
               type: object
               properties:
                 minMember:
-                  description: No member is placed unless this many fit, counting those already placed.
+                  description: No member is placed unless this many fit, counting those that are placed or have succeeded.
                   type: integer
                   format: int32
                   minimum: 0
                 minResources:
-                  description: No member is placed unless the cluster has this much free.
+                  description: No member is placed unless the nodes that the gang can use have this much free.
                   type: object
                   additionalProperties:
                     x-kubernetes-int-or-string: true
                     pattern: '^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$'
                 scheduleTimeoutSeconds:
-                  description: How long the gang may be partly placed before that is reported.
+                  description: How long room is kept for the gang, and how long it may be partly placed. 60 by default.
                   type: integer
                   format: int32
                   minimum: 0
@@ -57,7 +59,7 @@ spec:
               type: object
               properties:
                 phase:
-                  description: Berth writes Pending, Scheduling, Running, or Unknown for a gang that stays partly placed.
+                  description: Pending, Scheduling, Running, Finished, Failed, or Unknown for a gang that stays partly placed.
                   type: string
                 running:
                   description: How many members are running.
@@ -67,6 +69,14 @@ spec:
                   description: When the first member was placed.
                   type: string
                   format: date-time
-                succeeded: {type: integer, format: int32, description: For other controllers; Berth leaves it alone.}
-                failed: {type: integer, format: int32, description: For other controllers; Berth leaves it alone.}
+                succeeded: {type: integer, format: int32, description: How many members of this run have succeeded.}
+                failed: {type: integer, format: int32, description: How many members of this run have failed.}
+                controllers:
+                  description: The owners of this run's members. It keeps a Job's successes once their pods are deleted.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      uid: {type: string}
+                      succeeded: {type: integer, format: int32}
                 occupiedBy: {type: string, description: For other controllers; Berth leaves it alone.}

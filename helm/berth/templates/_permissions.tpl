@@ -40,6 +40,9 @@
 persistentvolumes patch
 persistentvolumeclaims patch
 {{- end }}
+{{- if $args.evictPartialGangs }}
+pods/eviction create
+{{- end }}
 {{- if and (or (hasSuffix "Preemption" $name) (eq $name "CapacityScheduling")) (not $args.dryRun) }}
 {{- $given := kindIs "bool" $args.respectDisruptionBudgets }}
 {{- if or $args.respectDisruptionBudgets (and (not $given) (eq $name "CrossNodePreemption")) }}

@@ -1,6 +1,6 @@
 """Turns manifests into a cluster: applies them, runs the workload controllers, binds claims and computes budgets."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -27,6 +27,8 @@ class Expansion:
     objects: list[Manifest]
     """In the order given, then those created."""
     warnings: list[Problem]
+    finished: list[Manifest]
+    """The pods that have succeeded or failed. They hold no room, but may count for their gang."""
 
 
 def expand(manifests: Iterable[Manifest]) -> Expansion:
@@ -42,6 +44,7 @@ class _Cluster:
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._objects: dict[Key, Manifest] = {}
+        self._finished: dict[Key, Manifest] = {}
         self._errors: list[Problem] = []
         self._warnings: list[Problem] = []
         self._created = 0
@@ -64,7 +67,8 @@ class _Cluster:
         self._add_namespaces()
         raise_if_any(self._errors)
         read = [each for each in self._objects.values() if each.custom or each.kind in _SCHEDULED_KINDS]
-        return Expansion(read, self._warnings + self._admission.warnings)
+        finished = [pod for key, pod in self._finished.items() if key not in self._objects]
+        return Expansion(read, self._warnings + self._admission.warnings, finished)
 
     def _all(self, *kinds: str) -> list[Manifest]:
         return [manifest for key, manifest in self._objects.items() if key[0] in kinds]
@@ -78,6 +82,7 @@ class _Cluster:
 
     def _apply(self, manifest: Manifest) -> None:
         if manifest.kind == "Pod" and manifest.status.get("phase") in ("Succeeded", "Failed"):
+            self._finished[manifest.key] = manifest
             return
         if earlier := self._objects.get(manifest.key):
             if earlier.stored and not manifest.stored and manifest.kind in _KEPT_ONCE_STORED:
@@ -138,7 +143,9 @@ class _Cluster:
             wanted = workloads.count(workload, "replicas")
             self._remove(pods[wanted:])
             del pods[wanted:]
-        taken = self._objects.__contains__
+        # A Job leaves its finished pods in place, whereas a StatefulSet creates them again under their names.
+        kept = self._finished if workload.kind == "Job" else {}
+        taken = ChainMap(self._objects, kept).__contains__
         return workloads.Existing(pods=pods, replica_sets=replica_sets, nodes=nodes, is_taken=taken)
 
     def _pods_of_deployment(self, deployment: Manifest) -> list[Manifest]:

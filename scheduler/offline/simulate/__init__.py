@@ -7,6 +7,7 @@ from scheduler.config import Config, Problem
 from scheduler.engine.profile import Profile
 from scheduler.offline.manifests import expand
 from scheduler.offline.outside import extender_notes
+from scheduler.offline.serving import job_notes
 from scheduler.offline.simulate.report import Simulation
 from scheduler.offline.simulate.simulator import Progress, Simulator
 from scheduler.offline.simulate.sources import Sources, read_sources
@@ -29,7 +30,8 @@ def simulate(
     progress("Expanding workloads", 0, None)
     changed = apply_what_if(reading.manifests, what_if)
     expansion = expand(changed.manifests)
-    simulation = Simulator(expansion.objects, config, profiles, previous_nodes=changed.previous_nodes).run(progress)
+    objects = [*expansion.objects, *expansion.finished]
+    simulation = Simulator(objects, config, profiles, previous_nodes=changed.previous_nodes).run(progress)
     simulation.skipped = dict(sorted(reading.skipped.items()))
-    simulation.notes += [*notes, *changed.notes, *extender_notes(config)]
+    simulation.notes += [*notes, *changed.notes, *job_notes(changed.manifests), *extender_notes(config)]
     return simulation, reading.warnings + expansion.warnings

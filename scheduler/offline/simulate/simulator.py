@@ -49,7 +49,7 @@ class Simulator:
         pending: list[Pod] = []
         self._notes: list[str] = []
         for item in self._decoded(objects):
-            if isinstance(item, Pod) and not item.node_name:
+            if isinstance(item, Pod) and not (item.node_name or item.finished):
                 pending.append(item)
             else:
                 self._engine.put(item)

@@ -1,57 +1,63 @@
 """Gangs by the PodGroup of the scheduler-plugins project."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from pydantic import Field
 
 from scheduler.framework import (
     Api,
-    Change,
     Cluster,
-    ControllerPlugin,
     Event,
     Gang,
-    GangPlugin,
     Hint,
+    Hold,
     Permission,
+    Plugin,
     PluginArgs,
     Pod,
     PodGroup,
     QueueSortPlugin,
     Refusal,
     Sample,
+    Waiting,
 )
-from scheduler.plugins.coscheduling.members import Members
-from scheduler.plugins.coscheduling.room import areas, shortage
+from scheduler.plugins.coscheduling.eviction import PartialGangEvictor
+from scheduler.plugins.coscheduling.members import FinishedMember, LabelledMembers, topology_key
+from scheduler.plugins.coscheduling.room import Room, RoomCheck
 from scheduler.plugins.coscheduling.status import StatusWriter
+from scheduler.plugins.gangs import PodGroupPlugin
+from scheduler.plugins.gangs.domains import areas
+from scheduler.plugins.quotas.kinds import ElasticQuota
 
-TOPOLOGY_ANNOTATION = "berth/topology-key"
 
-
-class Coscheduling(GangPlugin, QueueSortPlugin, ControllerPlugin):
+class Coscheduling(PodGroupPlugin, QueueSortPlugin):
     """Places the pods of a PodGroup together or not at all."""
 
     class Args(PluginArgs):
+        evict_partial_gangs: bool = False
         # A gang is placed in one step and never waits in Permit, so these are accepted and unused.
         permit_waiting_time_seconds: int = Field(default=60, ge=0)
         pod_group_backoff_seconds: int = Field(default=0, ge=0)
         pod_group_reject_percentage: int = Field(default=10, ge=0, le=100)
 
-    watches = (PodGroup,)
-    indexes = (Members,)
-    permissions = (Permission("patch", PodGroup.resource, "status"),)
+    args: Args
+    members = LabelledMembers
+    watches = (PodGroup, FinishedMember)
+    indexes = (LabelledMembers,)
     gauges = {"berth_partial_gangs": "Gangs that are partly placed after their time-out."}
-    wakes_on = (
-        Change.POD_GROUP
-        | Change.POD_PLACED
-        | Change.POD_LEFT
-        | Change.POD_CHANGED
-        | Change.NODE_REMOVED
-        | Change.NODE_LABELS
-        | Change.NODE_ALLOCATABLE
-    )
-    _status: StatusWriter | None = None
+
+    def __init__(self, args: Args | None = None) -> None:
+        super().__init__(args)
+        self.permissions = [Permission("patch", PodGroup.resource, "status")]
+        if self.args.evict_partial_gangs:
+            self.permissions.append(Permission("create", Pod.resource, "eviction"))
+        self._room = RoomCheck()
+        self._status: StatusWriter | None = None
+
+    def set_profile(self, plugins: Sequence[Plugin]) -> None:
+        self._room = RoomCheck(plugins)
 
     def sort_key(self, pod: Pod, queued_at: float, cluster: Cluster) -> tuple[float, ...]:
         """By priority, then age. A gang is as old as its PodGroup, so that younger pods do not starve it."""
@@ -59,36 +65,45 @@ class Coscheduling(GangPlugin, QueueSortPlugin, ControllerPlugin):
         created = group.metadata.creation_timestamp if group else None
         return -pod.priority, created.timestamp() if created else queued_at
 
-    def gang_name(self, pod: Pod) -> str | None:
-        return pod.labels.get(PodGroup.member_label) or None
-
     def gang(self, pod: Pod, cluster: Cluster) -> Gang | Refusal:
-        name = pod.labels[PodGroup.member_label]
-        group = cluster.get(PodGroup, name, pod.namespace)
-        if group is None:
+        name, gang = pod.labels[PodGroup.member_label], cluster.index(LabelledMembers).find(pod)
+        if gang is None or (group := gang.group) is None:
             return Refusal(f'podgroup.scheduling.x-k8s.io "{name}" not found')
-        placed = list(cluster.index(Members).of(group))
-        if not placed and (missing := shortage(group, pod, cluster)):
-            return Refusal(missing)
-        domains = partial(areas, group.metadata.annotations.get(TOPOLOGY_ANNOTATION, ""), placed, cluster)
-        return Gang(name=name, min_members=group.spec.min_member, placed=placed, areas=domains)
+        needed, room = gang.needed(pod), Room()
+        has_started = gang.staying or needed < gang.minimum
+        if not has_started and len(gang.waiting) + (pod.uid not in gang.waiting) >= needed:
+            room = self._room.check(gang, group, pod, cluster)
+        if room.shortage:
+            return Refusal(room.shortage)
+        domains = partial(areas, topology_key(group), gang.placed, cluster, only=room.domains)
+        return Gang(name=name, min_members=needed, placed=gang.placed, areas=domains)
+
+    def rules_of(self, group: PodGroup) -> object:
+        return group.uid, group.spec, topology_key(group)
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
-        subject = event.subject
-        if isinstance(subject, PodGroup):
-            name: str | None = subject.name
-        elif isinstance(subject, Pod) and event.change is Change.POD_PLACED:
-            name = self.gang_name(subject)
-        else:
-            return True
-        return name is not None and (lambda pod: (pod.namespace, self.gang_name(pod)) == (subject.namespace, name))
+        if isinstance(event.subject, ElasticQuota):  # What a gang may reclaim counts towards its minResources.
+            old, new = event.old, event.new
+            return not (isinstance(old, ElasticQuota) and isinstance(new, ElasticQuota) and old.spec == new.spec)
+        return super().wakes(event, cluster)
+
+    def holds(self, waiting: Waiting) -> Iterable[Hold]:
+        members = waiting.cluster.index(LabelledMembers)
+        members.promises.update(members)
+        return super().holds(waiting)
 
     async def control(self, cluster: Cluster, api: Api) -> None:
+        def may_evict(pod: Pod) -> bool:
+            plugin = cluster.plugins_of(pod).get(self.name)
+            return isinstance(plugin, Coscheduling) and plugin.args.evict_partial_gangs
+
         self._status = StatusWriter(cluster, api)
         try:
-            await self._status.run()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._status.run())
+                tasks.create_task(PartialGangEvictor(cluster, api, may_evict=may_evict).run())
         finally:
             self._status = None
 
     def measure(self, cluster: Cluster) -> Iterator[Sample]:
-        yield Sample("berth_partial_gangs", self._status.partial_gangs if self._status else 0)
+        yield Sample("berth_partial_gangs", len(self._status.partial_gangs) if self._status else 0)

@@ -1,92 +1,136 @@
 """Writes each PodGroup's status, and reports a gang that stays partly placed."""
 
-import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 import structlog
 
-from scheduler.framework import Api, Cluster, Pod, PodGroup, RequestError
-from scheduler.plugins.coscheduling.members import Members, key_of
+from scheduler.framework import Api, Cluster, PodGroup
+from scheduler.plugins.coscheduling.members import LabelledMembers
+from scheduler.plugins.gangs.controller import Action, GangController
+from scheduler.plugins.gangs.members import GangState, Key
 
 log = structlog.get_logger()
 
-_SECONDS_BETWEEN_PASSES = 1.0
-_DEFAULT_TIMEOUT_SECONDS = 60
 _PARTIAL = "Unknown"
 """The API's phase for a gang of which one part runs and the other cannot be placed."""
+# How long the watch of finished members is given to say why a member has left its node.
+_GRACE_SECONDS = 1.0
+_MOST_CONTROLLERS = 100
 
 
-class _Status(NamedTuple):
+class Status(NamedTuple):
     phase: str
-    running: int
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    controllers: Mapping[str, int] = {}
 
 
-class StatusWriter:
+@dataclass(slots=True)
+class _Seen:
+    uid: str
+    written: Status | None = None
+    partial_since: float | None = None
+    put_off_at: float = 0.0
+
+
+def _stored(group: PodGroup) -> Status:
+    status = group.status
+    controllers = {each.uid: each.succeeded for each in status.controllers}
+    return Status(status.phase, status.running, status.succeeded, status.failed, controllers)
+
+
+def is_partial(gang: GangState[PodGroup]) -> bool:
+    """Whether too few members are bound, while others wait."""
+    return bool(gang.bound and gang.waiting) and len(gang.bound) + gang.run.totals.succeeded < gang.minimum
+
+
+def status_of(gang: GangState[PodGroup]) -> Status:
+    """Without regard to the time-out."""
+    succeeded, failed = gang.run.totals
+    if gang.bound:
+        phase = "Running" if gang.running and gang.running + succeeded >= gang.minimum else "Scheduling"
+    elif gang.waiting or gang.on_nodes.keys() - gang.finished.keys():
+        phase = "Pending"
+    else:
+        phase = "Finished" if succeeded >= max(gang.minimum, 1) else "Failed" if failed else "Pending"
+    record = gang.run.record()
+    worth_keeping = any(record.values()) and len(record) <= _MOST_CONTROLLERS
+    return Status(phase, gang.running, succeeded, failed, record if worth_keeping else {})
+
+
+class StatusWriter(GangController[PodGroup]):
     """It writes when its own view changes, not when the object does, so it cannot fight another controller."""
 
+    task = "write a PodGroup's status"
+
     def __init__(self, cluster: Cluster, api: Api) -> None:
-        self._cluster = cluster
-        self._api = api
-        self._written: dict[str, _Status] = {}
-        self._partial_since: dict[str, float] = {}
+        super().__init__(cluster, api, LabelledMembers)
+        self._seen: dict[Key, _Seen] = {}
+        self.partial_gangs: set[Key] = set()
 
-    @property
-    def partial_gangs(self) -> int:
-        return sum(status.phase == _PARTIAL for status in self._written.values())
+    def forget(self, key: Key) -> None:
+        self._seen.pop(key, None)
+        self.partial_gangs.discard(key)
 
-    async def run(self) -> None:
-        while True:
-            waiting = {key_of(pod): pod for pod in self._cluster.pending_pods()}
-            groups = {group.uid: group for group in self._cluster.all(PodGroup)}
-            self._written = {uid: status for uid, status in self._written.items() if uid in groups}
-            self._partial_since = {uid: since for uid, since in self._partial_since.items() if uid in groups}
-            for group in groups.values():
-                await self._update(group, waiting.get((group.namespace, group.name)))
-            await asyncio.sleep(_SECONDS_BETWEEN_PASSES)
+    def plan(self, gang: GangState[PodGroup], group: PodGroup) -> Action | None:
+        seen = self._seen.get(gang.key)
+        if seen is None or seen.uid != group.uid:
+            self.forget(gang.key)
+            seen = self._seen[gang.key] = _Seen(group.uid)
+        stored = _stored(group)
+        # The members of a gang that is said to run may all have gone while no replica was leading.
+        abandoned = (stored.running or stored.phase in ("Running", _PARTIAL)) and not (gang.on_nodes or gang.finished)
+        if not (gang.scheduler_name or abandoned):
+            return None
+        now = self.cluster.now()
+        if now < gang.left_at + _GRACE_SECONDS:
+            seen.put_off_at = seen.put_off_at or now
+            if now < seen.put_off_at + 3 * _GRACE_SECONDS:
+                self.look_again(gang.key, now)
+                return None
+        status = status_of(gang)
+        if self._is_overdue(gang, group, seen):
+            status = status._replace(phase=_PARTIAL)
+        if seen.written is None and status == stored:
+            seen.written = status
+        if status == seen.written:
+            seen.put_off_at = 0.0
+            return None
+        return partial(self._write, group, status, seen, started=bool(gang.bound))
 
-    async def _update(self, group: PodGroup, waiting: Pod | None) -> None:
-        cluster = self._cluster
-        members = [pod for pod in cluster.index(Members).of(group) if not cluster.is_assumed(pod)]
-        stored = _Status(group.status.phase, group.status.running)
-        ours = waiting or next((pod for pod in members if pod.scheduler_name in cluster.scheduler_names), None)
-        if ours is None:
-            self._partial_since.pop(group.uid, None)
-            self._written[group.uid] = _Status("", 0)
-            return
-        status = self._status(group, members, has_waiting=waiting is not None)
-        if status == self._written.get(group.uid):
-            return
-        if status.phase == _PARTIAL and self._written.get(group.uid, stored).phase != _PARTIAL:
-            log.warning("a gang is partly placed", gang=f"{group.namespace}/{group.name}", placed=len(members))
-            note = f"only {len(members)} of the {group.spec.min_member} members that the gang needs are placed"
-            self._api.event(group, "PartiallyScheduled", note, warning=True, scheduler_name=ours.scheduler_name)
-        if status == stored or await self._write(group, status, started=bool(members)):
-            self._written[group.uid] = status
-
-    def _status(self, group: PodGroup, members: list[Pod], *, has_waiting: bool) -> _Status:
-        running, minimum = sum(pod.phase == "Running" for pod in members), group.spec.min_member
-        if not (has_waiting and 0 < len(members) < minimum):
-            self._partial_since.pop(group.uid, None)
-            # With fewer members than its minimum and none waiting, it is a job whose pods are finishing.
-            finishing = 0 < running == len(members)
-            return _Status(
-                "Running" if running >= minimum or finishing else "Scheduling" if members else "Pending", running
-            )
-        now = self._cluster.now()
-        # A new leader does not give a gang that was already reported a fresh time-out.
-        since = self._partial_since.setdefault(group.uid, 0 if group.status.phase == _PARTIAL else now)
-        timeout = group.spec.schedule_timeout_seconds or _DEFAULT_TIMEOUT_SECONDS
-        return _Status(_PARTIAL if now - since >= timeout else "Scheduling", running)
-
-    async def _write(self, group: PodGroup, status: _Status, *, started: bool) -> bool:
-        """Returns False if it is worth trying again."""
-        fields: dict[str, object] = dict(status._asdict())
-        if started and group.status.schedule_start_time is None:
-            fields["scheduleStartTime"] = datetime.fromtimestamp(int(self._cluster.now()), UTC)
-        try:
-            await self._api.patch_status(group, fields, if_unchanged=False)
-        except RequestError as error:
-            log.warning("cannot write a PodGroup's status", gang=f"{group.namespace}/{group.name}", error=str(error))
-            return not error.transient
+    def _is_overdue(self, gang: GangState[PodGroup], group: PodGroup, seen: _Seen) -> bool:
+        if not is_partial(gang):
+            seen.partial_since = None
+            self.partial_gangs.discard(gang.key)
+            return False
+        # A new leader does not report a gang again, or give it a fresh time-out.
+        reported = seen.written is None and group.status.phase == _PARTIAL
+        if seen.partial_since is None:
+            seen.partial_since = 0.0 if reported else self.cluster.now()
+        if self.cluster.now() < seen.partial_since + gang.timeout:
+            self.look_again(gang.key, seen.partial_since + gang.timeout)
+            return False
+        if gang.key not in self.partial_gangs and not reported:
+            log.warning("a gang is partly placed", gang=str(gang), placed=len(gang.bound))
+            needed = gang.minimum - gang.run.totals.succeeded
+            note = f"only {len(gang.bound)} of the {needed} members that the gang needs are placed"
+            self.api.event(group, "PartiallyScheduled", note, warning=True, scheduler_name=gang.scheduler_name)
+        self.partial_gangs.add(gang.key)
         return True
+
+    async def _write(self, group: PodGroup, status: Status, seen: _Seen, *, started: bool) -> None:
+        fields: dict[str, object] = dict(status._asdict())
+        del fields["controllers"]
+        if status.controllers or group.status.controllers or (seen.written and seen.written.controllers):
+            fields["controllers"] = [{"uid": uid, "succeeded": n} for uid, n in status.controllers.items()] or None
+        if started and group.status.schedule_start_time is None:
+            fields["scheduleStartTime"] = datetime.fromtimestamp(int(self.cluster.now()), UTC)
+        # If the answer is lost, nobody knows what is stored.
+        seen.written, seen.put_off_at = Status(""), 0.0
+        await self.api.patch_status(group, fields, if_unchanged=False)
+        seen.written = status
