@@ -9,7 +9,7 @@ _LEFT, _WIDTH, _BAR, _GAP = 80, 560, 14, 12
 def draw(results):
     rates = {name: {each: typical(runs).rate for each, runs in found.items()} for name, found in results.items()}
     scale = _WIDTH / max(rate for row in rates.values() for rate in row.values())
-    parts, y = ['<text x="10" y="22" font-weight="bold">Pods a second, on 5,000 nodes</text>'], 40
+    parts, y = ['<text x="10" y="22" font-weight="bold">Pods a second, to the last Event</text>'], 40
     for index, (each, colour) in enumerate(_COLOURS.items()):
         x = 300 + 130 * index
         parts.append(

@@ -1,42 +1,52 @@
-"""Drains each workload with each contender, from process start to the last binding."""
+"""Drains each workload with each contender, from process start to the last binding and to the last Event."""
 
+import asyncio
+import json
 import time
 from statistics import median
 from typing import NamedTuple
 
-from scheduler.kube.listing import list_all
+from scheduler.kube.listing import current_version, list_all
 from scheduler.model.resource import EVENTS
 from tests.bench.clusters import cpu_seconds, fresh_plane, snapshot, until_quiet
 from tests.bench.contenders import contender, peak_mebibytes, watch_pending
 from tests.bench.figures import take_turns, with_range
 from tests.bench.workloads import WORKLOADS
+from tests.support.waiting import running
 
 
 class Run(NamedTuple):
     rate: float
+    """Pods a second, until the last Event is stored."""
     cpu_ms: float
-    """A pod. It includes the Events written after the last binding."""
+    """A pod, with start-up and every Event."""
     mebibytes: float
-    timely_events: float
-    """The share of the pods that had their Scheduled Event at the last binding."""
+    binding_rate: float
+    """Pods a second, until the last binding."""
     events: float
-    """The share that had it in the end."""
+    """The share of the pods that have their Scheduled Event in the end."""
 
 
-async def _scheduled_events(admin):
-    return sum([1 async for _ in list_all(admin.client, EVENTS, field_selector="reason=Scheduled")])
+async def _note_revisions(admin, first_seen):
+    """Notes when etcd reaches each revision. That costs the control plane far less than a watch on Events would."""
+    while True:
+        first_seen.setdefault(int(await current_version(admin.client, EVENTS)), time.monotonic())
+        await asyncio.sleep(0.1)
 
 
 async def drain(saved, name, plugins):
     async with fresh_plane(saved) as plane, plane.admin() as admin, watch_pending(admin) as pending:
-        count, began = len(pending.pods), time.monotonic()
+        count, began, first_seen = len(pending.pods), time.monotonic(), {}
         with contender(name, plane, plugins=plugins) as process:
-            ended = await pending.until_bound(count, process)
-            timely = await _scheduled_events(admin)
-            await until_quiet(process, plane.apiserver, limit=60)
+            bound = await pending.until_bound(count, process)
+            async with running(_note_revisions(admin, first_seen)):
+                await until_quiet(process, plane.apiserver, limit=60)
             cpu, memory = cpu_seconds(process), peak_mebibytes(process)
-        events = await _scheduled_events(admin)
-    return Run(count / (ended - began), 1000 * cpu / count, memory, timely / count, events / count)
+        events = [json.loads(bytes(raw)) async for raw in list_all(admin.client, EVENTS)]
+    scheduled = [int(each["metadata"]["resourceVersion"]) for each in events if each["reason"] == "Scheduled"]
+    last = max(scheduled)
+    ended = min(at for revision, at in first_seen.items() if revision >= last)
+    return Run(count / (ended - began), 1000 * cpu / count, memory, count / (bound - began), len(scheduled) / count)
 
 
 async def measure(name, *, runs, only):
@@ -50,7 +60,16 @@ def typical(runs):
     return Run(*map(median, zip(*runs, strict=True)))
 
 
-HEADING = ("Workload", "Contender", "Pods/s", "CPU a pod, ms", "Peak MiB", "Events", "Against kube-scheduler")
+HEADING = (
+    "Workload",
+    "Contender",
+    "Pods/s to the last Event",
+    "CPU a pod, ms",
+    "Peak MiB",
+    "Pods/s to the last binding",
+    "Events",
+    "Against kube-scheduler",
+)
 
 
 def rows(name, results):
@@ -59,5 +78,5 @@ def rows(name, results):
         if each == "Berth" and "kube-scheduler" in results:
             rate, cpu, memory = (a / b for a, b in zip(middle[:3], typical(results["kube-scheduler"])[:3], strict=True))
             against = f"{rate:.2f}x rate, {cpu:.2f}x CPU, {memory:.2f}x memory"
-        figures = map(with_range, zip(*runs, strict=True), (".0f", ".2f", ".0f"))
-        yield name, each, *figures, f"{middle.timely_events:.0%}, {min(run.events for run in runs):.0%}", against
+        figures = map(with_range, zip(*runs, strict=True), (".0f", ".2f", ".0f", ".0f"))
+        yield name, each, *figures, f"{min(run.events for run in runs):.0%}", against
