@@ -84,9 +84,7 @@ class PluginApi:
         await self._write("DELETE", item, body={"preconditions": {"uid": item.uid}})
 
     async def evict(self, pod: Pod) -> None:
-        await self._write(
-            "POST", pod, subresource="eviction", body=eviction_of(pod), retry_throttled=False, timeout=5.0
-        )
+        await self._write("POST", pod, subresource="eviction", body=eviction_of(pod), retry_throttled=False)
 
     async def _write(self, method: str, item: AnyObject, **options: Any) -> dict[str, Any]:
         return await self._send(method, item.resource, item.name, item.namespace, **options)
@@ -99,12 +97,15 @@ class PluginApi:
             raise RequestError(f"{call}: there is no cluster to ask without --from-cluster")
         try:
             return _decode(
-                await self._client.request(method, self._served(resource), namespace=namespace, name=name, **options)
+                await self._request(self._client, method, self._served(resource), namespace, name=name, **options)
             )
         except ApiError as error:
             raise RequestError(f"{call}: {error}", status=error.status, transient=error.transient) from None
         except KubeError as error:
             raise RequestError(f"{call}: {error}", transient=True) from None
+
+    async def _request(self, client: Client, method: str, resource: Resource, namespace: str, **options: Any) -> bytes:
+        return await client.request(method, resource, namespace=namespace, **options)
 
     def event(
         self, item: AnyObject, reason: str, note: str, *, warning: bool = False, scheduler_name: str = ""

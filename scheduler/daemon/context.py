@@ -1,11 +1,11 @@
 """The objects that the scheduling loop and its background tasks share."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from scheduler.assembly.plugin_api import PluginApi
 from scheduler.daemon.informers import Informers
 from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.write_slots import WriteSlots
 from scheduler.engine.engine import Engine
 from scheduler.extenders import Extender
 from scheduler.kube.client import Client
@@ -23,17 +23,14 @@ class Context:
     recorder: EventRecorder
     metrics: Metrics
     extenders: Sequence[Extender]
+    plugin_writes: WriteSlots
+    """Apart from the slots for Bindings, because a Bind plugin may write while it holds one of those."""
     write_timeout: float
     """After this long the server drops a binding or an eviction, so none is stored once another replica leads."""
 
-    def api(self, bind: Callable[[Pod, str], Awaitable[None]] | None = None) -> PluginApi:
-        return PluginApi(
-            self.client,
-            self.recorder,
-            scheduler_name=next(iter(self.engine.profiles)),
-            bind=bind,
-            served=self.informers.served,
-        )
+    def binding_lane(self, pod: Pod) -> Hashable:
+        """Each namespace has a lane for gangs and one for other pods, so that those do not wait behind a large gang."""
+        return "gangs" if self.engine.is_in_gang(pod) else "pods", pod.namespace
 
     def event(
         self, pod: Pod, reason: str, action: str, note: str, *, warning: bool = False, because_of: Pod | None = None

@@ -1,7 +1,7 @@
-"""The HTTP side of the daemon: /metrics and the probes."""
+"""The HTTP side of the daemon: /metrics and the probes. It runs on the side loop."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -20,24 +20,23 @@ async def serving(
     address: Address,
     *,
     registry: CollectorRegistry,
-    before_scrape: Callable[[], None],
-    problems: Callable[[], list[str]],
+    before_scrape: Callable[[], Awaitable[None]],
+    not_live: Callable[[], list[str]],
+    not_ready: Callable[[], Awaitable[list[str]]],
 ) -> AsyncIterator[Address]:
     """Yields the address in use, which differs when port 0 was asked for."""
     expose = make_aiohttp_handler(registry)
 
     async def metrics(request: web.Request) -> web.StreamResponse:
-        before_scrape()
+        await before_scrape()
         response: web.StreamResponse = await expose(request)
         return response
 
     async def live(request: web.Request) -> web.Response:
-        # It shares the scheduler's event loop on purpose: a stuck scheduler leaves the probe unanswered.
-        return web.Response(text="ok\n")
+        return _probe_result(not_live())
 
     async def ready(request: web.Request) -> web.Response:
-        found = problems()
-        return web.Response(status=503 if found else 200, text="\n".join(found or ["ok"]) + "\n")
+        return _probe_result(not_live() or await not_ready())
 
     app = web.Application()
     app.add_routes(
@@ -54,3 +53,7 @@ async def serving(
         yield Address(address.host, runner.addresses[0][1])
     finally:
         await runner.cleanup()
+
+
+def _probe_result(problems: list[str]) -> web.Response:
+    return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")

@@ -8,9 +8,11 @@ from typing import Any
 import structlog
 
 from scheduler.assembly.plugin_api import eviction_of
-from scheduler.daemon.binding import Binder, read_back, write_deadline
+from scheduler.daemon.binding import Binder
 from scheduler.daemon.context import Context
-from scheduler.daemon.tasks import InFlightLimiter, Tasks
+from scheduler.daemon.read_back import read_back, write_deadline
+from scheduler.daemon.tasks import Tasks
+from scheduler.daemon.write_slots import WriteSlots
 from scheduler.engine.preemption.recheck import Recheck
 from scheduler.engine.results import Plan, Unplaced
 from scheduler.framework import Pod, Victim
@@ -24,11 +26,11 @@ log = structlog.get_logger()
 class Evictor:
     """Evicts a unit's victims one at a time, in the background. It stops when one fails or would no longer help."""
 
-    def __init__(self, context: Context, tasks: Tasks, limiter: InFlightLimiter, binder: Binder) -> None:
+    def __init__(self, context: Context, tasks: Tasks, slots: WriteSlots, binder: Binder) -> None:
         self._context = context
         self._engine = context.engine
         self._tasks = tasks
-        self._limiter = limiter
+        self._slots = slots
         self._binder = binder
 
     def start(self, results: Sequence[Unplaced]) -> None:
@@ -40,15 +42,17 @@ class Evictor:
         todo = [(result.pod, result.plan, victim) for result in results if result.plan for victim in result.victims]
         refused, current = None, todo[0]
         try:
-            async with self._limiter.slot():
-                for current in todo:
-                    _, plan, victim = current
-                    if plan.respect_budgets:
-                        await self._request_eviction(victim.pod, params={"dryRun": "All"})
-                while todo and recheck.still_helps(todo[0][2].pod):
-                    current = todo[0]
-                    await self._evict(*current, wanted=partial(recheck.still_helps, current[2].pod))
-                    todo.pop(0)
+            for current in todo:
+                _, plan, victim = current
+                if plan.respect_budgets:
+                    await self._request_eviction(victim.pod, params={"dryRun": "All"})
+            while todo:
+                await self._context.informers.current()
+                current = todo[0]
+                if not recheck.still_helps(current[2].pod):
+                    break
+                await self._evict(*current, wanted=partial(self._may_evict, recheck, current[2].pod))
+                todo.pop(0)
         except Withdrawn:
             pass
         except KubeError as error:
@@ -60,13 +64,16 @@ class Evictor:
             log.warning("stopped evicting", preemptor=str(preemptor), victim=str(victim.pod), error=str(error))
         self._engine.evictions_over(results, remaining=[victim.pod for _, _, victim in todo], refused=refused)
 
+    def _may_evict(self, recheck: Recheck, victim: Pod) -> bool:
+        return not self._context.informers.behind() and recheck.still_helps(victim)
+
     async def _evict(self, preemptor: Pod, plan: Plan, victim: Victim, *, wanted: Callable[[], bool]) -> None:
         pod, node_name = victim.pod, plan.chosen.node_name
         if await self._binder.take_back(pod) or not self._engine.is_placed(pod):
             # It never reached its node, or has left already, so nothing needs deleting.
             self._engine.eviction_not_needed(pod)
             return
-        if not plan.respect_budgets and not await self._set_disruption_target(pod, preemptor):
+        if not plan.respect_budgets and not await self._set_disruption_target(pod, preemptor, wanted):
             return
         if not await self._remove(pod, plan, wanted):
             return
@@ -90,7 +97,7 @@ class Evictor:
                 raise
             return True
 
-    async def _set_disruption_target(self, pod: Pod, preemptor: Pod) -> bool:
+    async def _set_disruption_target(self, pod: Pod, preemptor: Pod, wanted: Callable[[], bool]) -> bool:
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
@@ -99,7 +106,9 @@ class Evictor:
             "lastTransitionTime": timestamp(time.time()),
         }
         patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
-        return await self._write("PATCH", pod, subresource="status", body=patch, content_type=STRATEGIC_MERGE_PATCH)
+        return await self._write(
+            "PATCH", pod, subresource="status", body=patch, content_type=STRATEGIC_MERGE_PATCH, wanted=wanted
+        )
 
     async def _request_eviction(self, pod: Pod, **options: Any) -> bool:
         """The server sets the DisruptionTarget condition itself, and only if it agrees."""
@@ -111,15 +120,18 @@ class Evictor:
         Throttling is not waited out: by then the eviction might be needless, and for the Eviction API 429 is a refusal.
         """
         try:
-            await self._context.client.request(
-                method,
-                PODS,
-                namespace=pod.namespace,
-                name=pod.name,
-                timeout=self._context.write_timeout,
-                retry_throttled=False,
-                **options,
-            )
+            # With a lane of their own, a namespace's slow Bindings do not shield its pods from eviction.
+            with self._slots.write(("evictions", pod.namespace)) as write:
+                await write.acquire()
+                await self._context.client.request(
+                    method,
+                    PODS,
+                    namespace=pod.namespace,
+                    name=pod.name,
+                    timeout=self._context.write_timeout,
+                    retry_throttled=False,
+                    **options,
+                )
         except ApiError as error:
             # A failed UID precondition shares its status with other refusals, so look whether the pod is there.
             if error.status == 404 or (

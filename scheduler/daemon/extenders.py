@@ -57,7 +57,7 @@ class ExtenderRunner:
                 for pod in engine.current(unit)
                 if self._interested_in(pod)
             }
-            while left := engine.current(unit):
+            while left := await self._still_pending(unit):
                 attempt = TimedAttempt(engine, left, answers)
                 if (results := attempt.run_slice()) is None:
                     results = await self._finish(attempt)
@@ -76,6 +76,10 @@ class ExtenderRunner:
             left = engine.current(unit)
             return left, [Unplaced(pod=pod, message=str(error), error=True) for pod in left], 0.0
         return [], [], 0.0
+
+    async def _still_pending(self, unit: Sequence[Pod]) -> list[Pod]:
+        await self._context.informers.current()
+        return self._engine.current(unit)
 
     async def _filter_and_score(self, pod: Pod, *, alone: bool) -> ExtenderResult:
         cluster, extenders = self._engine.cluster, self._interested_in(pod)

@@ -23,6 +23,7 @@ _REASONS = (
     "TaintToleration",
     "VolumeAttachmentLimitExceeded",
     "TopologyAffinityError",
+    "PodFeatureUnsupported",
     "UnexpectedAdmissionError",
 )
 _OTHER_RESOURCE = "OutOfOtherResource"

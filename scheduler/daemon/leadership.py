@@ -10,6 +10,7 @@ import structlog
 
 from scheduler.config import LeaderElection
 from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.side_loop import SideLoop
 from scheduler.daemon.tasks import background
 from scheduler.kube.client import Client
 from scheduler.kube.lease import LeaderLease
@@ -21,9 +22,10 @@ _LONGEST_WRITE_SECONDS = 5.0
 
 
 class Leadership:
-    def __init__(self, client: Client, election: LeaderElection, metrics: Metrics) -> None:
-        """`client` must be the lease's alone, so that no burst of other requests can hold a renewal up."""
-        self._status = metrics.leader.labels(election.resource_name)
+    def __init__(self, client: Client, election: LeaderElection, metrics: Metrics, side: SideLoop) -> None:
+        """`client` must be the lease's alone, and is used on `side`, so that no request or step delays a renewal."""
+        self._side = side
+        self._renewing: asyncio.Task[None] | None = None
         self._lease: LeaderLease | None = None
         self.write_timeout = _LONGEST_WRITE_SECONDS
         if election.leader_elect:
@@ -38,6 +40,7 @@ class Leadership:
             )
             # A leader's last write must be over before a standby can take the lease.
             self.write_timeout = min(max(election.lease_duration - election.renew_deadline, 1), self.write_timeout)
+        metrics.leader.labels(election.resource_name).set_function(self.held)
 
     @property
     def elected(self) -> bool:
@@ -50,18 +53,30 @@ class Leadership:
         """A replica that leads before its first list need not list twice."""
         if self._lease:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._lease.acquire(), _FIRST_TRY_SECONDS)
+                await asyncio.wait_for(self._side.run(self._acquire(self._lease)), _FIRST_TRY_SECONDS)
+
+    async def _acquire(self, lease: LeaderLease) -> None:
+        """Runs on the side loop, and starts the renewals there without waiting for the main loop."""
+        if self._renewing:
+            self._renewing.cancel()
+        await lease.acquire()
+        self._renewing = asyncio.create_task(lease.hold())
+
+    async def _until_term_ends(self) -> None:
+        """Runs on the side loop. Cancelling it ends the renewals."""
+        if self._renewing:
+            await self._renewing
 
     async def resign(self) -> None:
+        """Works on either loop."""
         if self._lease and self._lease.held():
-            await self._lease.release()
+            await self._side.run(self._lease.release())
 
     async def run(
         self, *, wait_for_cache: Callable[[], Awaitable[None]], lead: Callable[[bool], Awaitable[bool]]
     ) -> None:
         """Runs `lead` while this replica leads. It is told whether to relist, and returns whether its writes ended."""
         if self._lease is None:
-            self._status.set(1)
             await lead(False)
             return
         lease, behind = self._lease, False
@@ -70,9 +85,9 @@ class Leadership:
                 behind = True
                 await wait_for_cache()
                 log.info("standing by", leader=lease.holder)
-                await lease.acquire()
+                await self._side.run(self._acquire(lease))
             log.info("leading")
-            clean = await self._while_leading(lease, lead(behind))
+            clean = await self._while_leading(lead(behind))
             if clean is not None:
                 # With a write still unaccounted for, the next leader had better wait for the lease to run out.
                 if clean:
@@ -81,18 +96,14 @@ class Leadership:
             log.warning("lost the lease, and stopped writing", problem=lease.problem)
             await asyncio.sleep(self.write_timeout)
 
-    async def _while_leading(self, lease: LeaderLease, lead: Awaitable[bool]) -> bool | None:
+    async def _while_leading(self, lead: Awaitable[bool]) -> bool | None:
         """None if the lease ended first."""
         ended: asyncio.Queue[bool | None] = asyncio.Queue()
 
         async def tell(work: Awaitable[bool | None]) -> None:
             ended.put_nowait(await work)
 
-        self._status.set(1)
-        try:
-            async with background() as tasks:
-                tasks.start(tell(lease.hold()))
-                tasks.start(tell(lead))
-                return await ended.get()
-        finally:
-            self._status.set(0)
+        async with background() as tasks:
+            tasks.start(tell(self._side.run(self._until_term_ends())))
+            tasks.start(tell(lead))
+            return await ended.get()

@@ -9,16 +9,20 @@ from contextlib import closing, suppress
 from scheduler.daemon.binding import Binder
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
+from scheduler.daemon.deferred import DeferredUnits
 from scheduler.daemon.evictor import Evictor
 from scheduler.daemon.extenders import ExtenderRunner
 from scheduler.daemon.plugin_tasks import keep_controlling
-from scheduler.daemon.tasks import InFlightLimiter, Tasks, background
+from scheduler.daemon.tasks import Tasks, background
+from scheduler.daemon.write_slots import WriteSlots
 from scheduler.engine.results import Placement, ScheduleResult, Unplaced
 from scheduler.engine.slices import LIMIT_SECONDS, TimedAttempt
 from scheduler.extenders import Extender
 from scheduler.framework import ControllerPlugin, Pod
 
 MAX_WRITES_IN_FLIGHT = 48
+RESERVED_WRITES = 16
+"""Further slots, which the namespaces that have taken the others cannot have."""
 _BATCH_SECONDS = 0.005
 _LONG_BATCH_SECONDS = 0.05
 _PAUSED_POLL_SECONDS = 0.1
@@ -39,15 +43,16 @@ class SchedulingLoop:
         self._engine = context.engine
         self._scheduling = scheduling
         self._paused = paused
-        self._limiter = InFlightLimiter(MAX_WRITES_IN_FLIGHT)
+        self._slots = WriteSlots(MAX_WRITES_IN_FLIGHT, reserve=RESERVED_WRITES)
+        self._deferred = DeferredUnits(context, self._slots, scheduling)
         self._extenders = ExtenderRunner(context, self._finish)
         self._slice_turn = asyncio.Lock()
         self._last_slice_seconds = 0.0
         self._extender_queues: dict[tuple[Extender, ...], _ExtenderQueue] = {}
         self._arrivals = itertools.count()
         self.conditions = Conditions(context)
-        self.binder = Binder(context, writes, self._limiter, self.conditions)
-        self._evictor = Evictor(context, writes, self._limiter, self.binder)
+        self.binder = Binder(context, writes, self._slots, self.conditions)
+        self._evictor = Evictor(context, writes, self._slots, self.binder)
 
     async def run(self) -> None:
         woken = asyncio.Event()
@@ -69,7 +74,7 @@ class SchedulingLoop:
                     await woken.wait()
 
     async def _wait_until_allowed(self) -> None:
-        await self._limiter.has_room.wait()
+        await self._slots.wait_for_room()
         while self._paused():
             await asyncio.sleep(_PAUSED_POLL_SECONDS)
 
@@ -79,6 +84,8 @@ class SchedulingLoop:
         while (began := time.monotonic()) < ends:
             if not (unit := self._engine.next_unit()):
                 return False
+            if self._deferred.defer(unit):
+                continue
             if extenders := self._extenders.needed_by(unit):
                 self._queue_for(extenders).put_nowait((-unit[0].priority, next(self._arrivals), unit))
             else:
@@ -109,12 +116,10 @@ class SchedulingLoop:
     def _carry_out(self, unit: Sequence[Pod], results: Sequence[ScheduleResult], began: float, seconds: float) -> None:
         self._context.metrics.algorithm_seconds.observe(seconds)
         self._engine.commit(unit, results, seconds)
-        unplaced: list[Unplaced] = []
-        for result in results:
-            if isinstance(result, Placement):
-                self.binder.start(result, began)
-                continue
-            unplaced.append(result)
+        if placed := [result for result in results if isinstance(result, Placement)]:
+            self.binder.start(placed, began)
+        unplaced = [result for result in results if isinstance(result, Unplaced)]
+        for result in unplaced:
             label = "error" if result.error else "unschedulable"
             self._context.metrics.attempt(label, result.pod.scheduler_name, time.monotonic() - began)
             if not result.stale:
@@ -151,7 +156,9 @@ async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bo
         loop = SchedulingLoop(context, writes=writes, scheduling=scheduling, paused=paused)
         context.informers.on_pod, context.informers.keeps_deleted = loop.pod_seen, loop.binder.keeps_deleted
         try:
+            loop.binder.slow.take_over(reporting)
             reporting.start(loop.conditions.run())
+            reporting.start(loop.binder.nominate_waiting_pods())
             reporting.start(loop.binder.find_lost_bindings())
             for plugin in context.engine.plugins.values():
                 if isinstance(plugin, ControllerPlugin):

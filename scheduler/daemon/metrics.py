@@ -5,7 +5,16 @@ from collections.abc import Callable
 from functools import cache
 
 import structlog
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.registry import Collector
 
 from scheduler.daemon.backlog_gauges import BacklogGauges
 from scheduler.daemon.plugin_gauges import PluginGauges
@@ -27,6 +36,20 @@ def _doubling(start: float, count: int) -> list[float]:
     return [start * 2**step for step in range(count)]
 
 
+class _Sampled(Collector):
+    """Keeps what its sources last reported. They read the engine, which the thread that serves a scrape may not."""
+
+    def __init__(self) -> None:
+        self.sources: list[Collector] = []
+        self._latest: list[Metric] = []
+
+    def sample(self) -> None:
+        self._latest = [metric for source in self.sources for metric in source.collect()]
+
+    def collect(self) -> list[Metric]:
+        return self._latest
+
+
 class Metrics(Observer):
     """Also the observer of the engine, the API clients and the informers."""
 
@@ -34,6 +57,8 @@ class Metrics(Observer):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self._sampled = _Sampled()
+        registry.register(self._sampled)
         self._quiet_until: dict[tuple[str, str, str], float] = {}
 
         # Labelled children are cached, since `labels` takes a lock and validates on every call.
@@ -131,8 +156,7 @@ class Metrics(Observer):
 
     def start_at_zero(self, engine: Engine) -> None:
         """A counter that first appears at 1 hides that step from `rate`."""
-        self.registry.register(PluginGauges(engine, self))
-        self.registry.register(BacklogGauges(engine))
+        self._sampled.sources += [PluginGauges(engine, self), BacklogGauges(engine)]
         for name, profile in engine.profiles.items():
             self._set_aside(name)
             for result in ("scheduled", "unschedulable", "error"):
@@ -143,7 +167,8 @@ class Metrics(Observer):
                     self.evictions(plugin.name, result)
 
     def sample(self, engine: Engine, recorder: EventRecorder) -> None:
-        """Reads the gauges. Call it before each scrape."""
+        """Reads the gauges. Call it on the main loop before each scrape."""
+        self._sampled.sample()
         backlog = engine.backlog()
         for queue in _QUEUES:
             self._pending.labels(queue).set(backlog.pods[queue])

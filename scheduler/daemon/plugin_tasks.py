@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from scheduler.assembly.refresh import refresh_plugin
 from scheduler.daemon.context import Context
+from scheduler.daemon.plugin_api import DaemonApi
 from scheduler.daemon.tasks import let_cancellation_through
 from scheduler.engine.observer import PluginError
 from scheduler.engine.profile import Profile
@@ -43,7 +44,9 @@ class Refresher:
             with suppress(TypeError, ValueError):
                 pause = max(float(plugin.refresh_seconds), _SHORTEST_PAUSE_SECONDS)
             try:
-                if await refresh_plugin(profile, plugin, context.api(), timeout=max(pause, _SHORTEST_TIMEOUT_SECONDS)):
+                if await refresh_plugin(
+                    profile, plugin, DaemonApi(context), timeout=max(pause, _SHORTEST_TIMEOUT_SECONDS)
+                ):
                     context.engine.notice(Event(Change.OUTSIDE))
             except PluginError as error:
                 context.metrics.plugin_failed(error)
@@ -55,7 +58,7 @@ async def keep_controlling(context: Context, plugin: ControllerPlugin) -> None:
     """Ends when the plugin returns or this replica stops leading."""
     while True:
         try:
-            return await plugin.control(context.engine.cluster, context.api())
+            return await plugin.control(context.engine.cluster, DaemonApi(context))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             let_cancellation_through(error)
             context.metrics.plugin_failed(PluginError(plugin.name, "Control", error))

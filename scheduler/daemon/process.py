@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -26,8 +27,10 @@ from scheduler.daemon.memory import release_freed_memory
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.permissions import BINDING, PermissionCheck, required_permissions
 from scheduler.daemon.plugin_tasks import Refresher
+from scheduler.daemon.side_loop import Latest, SideLoop, side_loop
 from scheduler.daemon.tasks import background
-from scheduler.daemon.watchdog import watch_the_loop
+from scheduler.daemon.watchdog import Watchdog
+from scheduler.daemon.write_slots import WriteSlots
 from scheduler.engine.engine import Engine
 from scheduler.engine.profile import Profile
 from scheduler.extenders import Extender
@@ -42,6 +45,11 @@ NEWEST_TESTED = (1, 34)
 # Writing the last Events must not hold a standby up for long.
 _LAST_EVENTS_SECONDS = {True: 0.5, False: 5.0}
 _STOPPING_SECONDS = 10.0
+# How long a request waits for the main loop, before it is answered with what was true when that last ran.
+_READINESS_SECONDS = 0.5
+_SCRAPE_SECONDS = 3.0
+# More than the Bindings, evictions, conditions and plugins' writes that may be in flight, so that reads get through.
+_WRITER_CONNECTIONS = 160
 
 
 async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profile]) -> int:
@@ -69,8 +77,10 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
             client = Client(credentials, connections=connections, rate_limit=limit, observer=metrics.request)
             return await stack.enter_async_context(client)
 
-        writer, event_writer, reader = await connect(), await connect(), await connect()
-        leadership = Leadership(await connect(limited=False), scheduler.leader_election, metrics)
+        writer, event_writer, reader = await connect(connections=_WRITER_CONNECTIONS), await connect(), await connect()
+        side = await stack.enter_async_context(side_loop())
+        lease_client = await side.enter(Client(credentials, observer=metrics.request))
+        leadership = Leadership(lease_client, scheduler.leader_election, metrics, side)
         if leadership.elected:
             writer.fence = event_writer.fence = leadership.held
         extenders = [await stack.enter_async_context(Extender(each)) for each in scheduler.extenders]
@@ -81,18 +91,20 @@ async def serve(*, settings: Settings, config: Config, profiles: Sequence[Profil
             recorder=EventRecorder(event_writer, instance=socket.gethostname()),
             metrics=metrics,
             extenders=extenders,
+            plugin_writes=WriteSlots(32, reserve=16),
             write_timeout=leadership.write_timeout,
         )
         needs = required_permissions(config, profiles, own_namespace=credentials.namespace)
         permissions = PermissionCheck(await connect(limited=False, connections=4), needs)
-        daemon = _Daemon(context, config, leadership, permissions, reader)
+        daemon = _Daemon(context, config, leadership, permissions, reader, side)
         try:
-            address = await stack.enter_async_context(
+            address = await side.enter(
                 serving(
                     settings.listen,
                     registry=metrics.registry,
-                    before_scrape=lambda: metrics.sample(engine, context.recorder),
-                    problems=daemon.problems,
+                    before_scrape=partial(Latest(daemon.sample_metrics, None).get, _SCRAPE_SECONDS),
+                    not_live=daemon.watchdog.problems,
+                    not_ready=partial(Latest(daemon.problems, ["starting"]).get, _READINESS_SECONDS),
                 )
             )
         except CannotListen as error:
@@ -119,12 +131,20 @@ def _report_loop_error(loop: asyncio.AbstractEventLoop, details: dict[str, Any])
 
 class _Daemon:
     def __init__(
-        self, context: Context, config: Config, leadership: Leadership, permissions: PermissionCheck, reader: Client
+        self,
+        context: Context,
+        config: Config,
+        leadership: Leadership,
+        permissions: PermissionCheck,
+        reader: Client,
+        side: SideLoop,
     ) -> None:
         self._context = context
         self._leadership = leadership
         self._permissions = permissions
         self._reader = reader
+        self._side = side
+        self.watchdog = Watchdog(context.metrics)
         self._refresher = Refresher(context)
         self._stop = asyncio.Event()
         self._scheduling = False
@@ -137,7 +157,10 @@ class _Daemon:
             node_uids=lambda: (node.uid for node in context.engine.known(Node)),
         )
 
-    def problems(self) -> list[str]:
+    async def sample_metrics(self) -> None:
+        self._context.metrics.sample(self._context.engine, self._context.recorder)
+
+    async def problems(self) -> list[str]:
         """Why this replica is not ready. A standby with a warm cache is."""
         missing = [f"RBAC does not allow Berth to {permission}" for permission in self._permissions.missing]
         return (
@@ -157,12 +180,13 @@ class _Daemon:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with background() as tasks:
             tasks.start(release_freed_memory())
+            tasks.start(self.watchdog.beat())
+            tasks.start(self._side.run(self.watchdog.watch(while_stuck=self._leadership.resign)))
             await self._leadership.try_at_once()
             for work in (context.informers, self._permissions, self._refresher, context.recorder):
                 tasks.start(work.run())
             for name in context.engine.profiles:
                 tasks.start(KubeletRejections(self._reader, name, context.metrics, leading=self._leadership.held).run())
-            tasks.start(watch_the_loop(context.metrics))
             tasks.start(self._check_version())
             leading = tasks.start(self._leadership.run(wait_for_cache=self._wait_for_cache, lead=self._lead))
             await self._stop.wait()

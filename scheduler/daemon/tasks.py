@@ -1,4 +1,4 @@
-"""Groups of background tasks, and the limit on how many of them write at once."""
+"""Groups of background tasks."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -42,29 +42,3 @@ class Tasks:
     async def finish(self, timeout: float) -> bool:
         """Waits for the tasks, and says whether all have ended."""
         return not self._running or not (await asyncio.wait(self._running, timeout=timeout))[1]
-
-
-class InFlightLimiter:
-    """Limits how many binds and evictions run at once. The scheduling loop pauses until `has_room` is set."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._slots = asyncio.Semaphore(limit)
-        self._demand = 0
-        """How many tasks hold a slot or wait for one."""
-        self.has_room = asyncio.Event()
-        self.has_room.set()
-
-    @asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
-        self._demand += 1
-        if self._demand >= self._limit:
-            self.has_room.clear()
-        try:
-            async with self._slots:
-                yield
-        finally:
-            self._demand -= 1
-            # Resuming late lets the loop schedule several pods in a row, while its data is in the CPU cache.
-            if self._demand <= self._limit * 3 // 4:
-                self.has_room.set()

@@ -13,7 +13,7 @@ from scheduler.engine.preemption.attempt import PreemptionLimits
 from scheduler.engine.preemption.guard import NominationGuard
 from scheduler.engine.preemption.post_filter import PostFilterResult, PostFilters
 from scheduler.engine.profile import Profile
-from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced, pods_to_leave
+from scheduler.engine.results import ExtenderResult, Placement, Ranking, ScheduleResult, Unplaced, pods_to_leave
 from scheduler.engine.scoring import Scores, score_nodes
 from scheduler.framework import Area, Indexes, Mask, Pod, Refusal, Rejection, count_reasons, summarize
 from scheduler.framework.findings import first_failures
@@ -63,8 +63,8 @@ class Cycle:
         filtered = self.filter(pod, area)
         feasible = bool(self.cache.holds.counted) and bool(filtered.passing.any())
         stale = self._apply_extender_filters(filtered, extenders) if extenders else False
-        if selected := self._select_node(pod, filtered, extenders):
-            return Placement(pod, *selected, area)
+        if placement := self._select_node(pod, filtered, extenders, area):
+            return placement
 
         findings, count = list(first_failures(filtered.findings)), self.cluster.node_count
         message = summarize(count, count_reasons(findings))
@@ -132,36 +132,45 @@ class Cycle:
         return bool(unseen.any())
 
     def _select_node(
-        self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None
-    ) -> tuple[str, Mapping[Hashable, object]] | None:
+        self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None, area: Area | None
+    ) -> Placement | None:
         """The best feasible node on which the pod blocks no nominated pod and Reserve agrees, and what it reserved."""
         plugin = reason = ""
         for _ in range(_MAX_CONFLICTS):
-            if (row := self._best_node(pod, filtered, extenders)) is None:
+            row, ranking = self._best_node(pod, filtered, extenders)
+            if row is None:
                 return None
             name = self.cluster.node(row).name
             if conflict := self.guard.conflict(pod, name):
                 plugin, nodes, reason = _GUARD, conflict.nodes, conflict.reason
             else:
                 try:
-                    return name, self.reserve(pod, row)
+                    return Placement(pod, name, self.reserve(pod, row), area, ranking)
                 except ReserveRefused as refused:
                     plugin, nodes, reason = refused.plugin, self.cluster.named([name]), str(refused)
             filtered.rule_out(plugin, nodes, reason)
         filtered.rule_out(plugin, filtered.passing, reason)
         return None
 
-    def _best_node(self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None) -> int | None:
+    def _best_node(
+        self, pod: Pod, filtered: FilterResult, extenders: ExtenderResult | None
+    ) -> tuple[int | None, Ranking | None]:
         nominated = self.cache.nominated_node(pod.uid)
         if nominated and filtered.passing[row := self.cluster.row(nominated)]:
-            return row
+            return row, None
         rows = np.flatnonzero(filtered.passing)
-        if len(rows) > 1:
-            total = self.score(pod, rows).total
-            if extenders and extenders.scores:
-                total += [extenders.scores.get(self.cluster.node(row).name, 0) for row in rows.tolist()]
-            rows = rows[total == total.max()]
-        return int(rows[self._random.randrange(len(rows))]) if len(rows) else None
+        if len(rows) < 2:
+            return (int(rows[self._random.randrange(len(rows))]) if len(rows) else None), None
+        total = self.score(pod, rows).total
+        if extenders and extenders.scores:
+            total += [extenders.scores.get(self.cluster.node(row).name, 0) for row in rows.tolist()]
+        best = total.max()
+        tied = (total == best).nonzero()[0]
+        winner = tied[self._random.randrange(len(tied))]
+        total[winner] = -np.inf
+        second = total.argmax()
+        runner_up = self.cluster.node(rows.item(second)).name
+        return rows.item(winner), Ranking(round(float(best), 2), runner_up, round(total.item(second), 2))
 
     def score(self, pod: Pod, rows: Indexes) -> Scores:
         return score_nodes(pod, rows, self.cluster, self.profile, self._observer)

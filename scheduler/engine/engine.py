@@ -236,6 +236,14 @@ class Engine:
             self.queue.take(self.queue.entries[member.uid])
         return unit
 
+    def put_back(self, unit: Sequence[Pod]) -> None:
+        """Returns a unit to the queue without an attempt."""
+        self.on_wake()
+        for pod in self.current(unit):
+            entry = self.queue.entries[pod.uid]
+            entry.attempts -= 1
+            self.queue.release(entry, "")
+
     def unit_of(self, pod: Pod) -> list[Pod]:
         """The pod and the waiting members of its gang that would be tried with it. It need not be in the queue."""
         return self.gangs.unit_of(pod)
@@ -373,15 +381,23 @@ class Engine:
             return self.cycle_of(pod).filters.fits(self.cache.pods[pod.uid], assumed.node_name, without=[assumed])
         return False
 
-    def bind_failed(self, pod: Pod, *, error: bool = True) -> None:
-        """Frees an assumed pod's room and requeues it. Call it only when the pod is certainly not bound."""
+    def assume_in_flight(self, pod: Pod, node_name: str) -> None:
+        """Assumes a pending pod whose Binding an earlier leader has sent. It stays there until `bind_failed`."""
+        self.queue.take(entry := self.queue.entries[pod.uid])
+        self.cache.assume(pod, node_name, {})
+        self.queue.attempt_succeeded(entry)
+
+    def bind_failed(self, pod: Pod, *, error: bool = True, keep_room: bool = False) -> None:
+        """Requeues an assumed pod that is certainly not bound. Its room is freed, or with `keep_room` nominated."""
         self.on_wake()
         assumed = self.cache.placed.get(pod.uid) if pod.uid in self.cache.assumed else None
         self.cache.forget(pod.uid)
         self._to_recheck.discard(pod.uid)
         if (entry := self.queue.entries.get(pod.uid)) is None or assumed is None:
             return
-        if gang := self.gangs.gang_of(entry.pod):
+        if keep_room:
+            self.cache.nominate(entry.pod, assumed.node_name)
+        elif gang := self.gangs.gang_of(entry.pod):
             # A partly placed gang needs this member, so it keeps its room. A gang with no member placed keeps none.
             if not gang.placed:
                 for uid in list(self.gangs.pending_with(entry.pod)):

@@ -2,8 +2,17 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from scheduler.framework import Area, Candidate, Event, Finding, Pod, Victim
+
+
+class Ranking(NamedTuple):
+    """The chosen node's total score, and the best of the other feasible nodes."""
+
+    score: float
+    runner_up: str
+    runner_up_score: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +22,8 @@ class Placement:
     reserved: Mapping[Hashable, object]
     area: Area | None = None
     """The nodes that its gang confined it to."""
+    ranking: Ranking | None = None
+    """None if the nodes were not scored, because only one was feasible or the pod took its nominated node."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from scheduler.model.resource import Resource
 
 __all__ = [
     "JSON_PATCH",
+    "LONGEST_WRITE_SECONDS",
     "MERGE_PATCH",
     "STRATEGIC_MERGE_PATCH",
     "ApiError",
@@ -35,6 +36,9 @@ JSON = "application/json"
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
+
+LONGEST_WRITE_SECONDS = 34.0
+"""The API server ends every write after this long, whatever time-out was asked for."""
 
 RequestObserver = Callable[[str, str, str, float], None]
 """Gets each attempt's HTTP method (or WATCH), resource such as `pods/binding`, status (or `<error>`) and seconds."""

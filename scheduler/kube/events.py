@@ -10,13 +10,14 @@ from typing import NamedTuple
 import structlog
 
 from scheduler.kube.client import MERGE_PATCH, ApiError, Client, Fenced, KubeError
+from scheduler.kube.fair_queue import FairQueue
 from scheduler.kube.pacing import Backoff
 from scheduler.kube.timestamps import micro_time
 from scheduler.model.resource import EVENTS, Resource
 
 log = structlog.get_logger()
 
-_WRITERS = 4
+_WRITERS = 8
 _ATTEMPTS = 12
 _NOTE_BYTES = 1024
 _SERIES_INTERVAL_SECONDS = 60.0
@@ -66,7 +67,7 @@ class EventRecorder:
         self._instance = instance
         self._capacity = capacity
         self._recent: defaultdict[str, OrderedDict[_Content, _Series]] = defaultdict(OrderedDict)  # by type
-        self._ready: asyncio.Queue[_Series] = asyncio.Queue()
+        self._ready: FairQueue[_Series] = FairQueue(_WRITERS)
         self._delayed: deque[tuple[float, _Series]] = deque()  # with the time at which each is due
         self._last_ns = 0
         self._quiet_until = 0.0
@@ -127,11 +128,14 @@ class EventRecorder:
         if series.stored_count > 1:
             self._delayed.append((time.monotonic() + _SERIES_INTERVAL_SECONDS, series))
         else:
-            self._ready.put_nowait(series)
+            self._queue(series)
+
+    def _queue(self, series: _Series) -> None:
+        self._ready.put(series.content.regarding.namespace, series)
 
     def _queue_delayed(self, *, due_by: float) -> None:
         while self._delayed and self._delayed[0][0] <= due_by:
-            self._ready.put_nowait(self._delayed.popleft()[1])
+            self._queue(self._delayed.popleft()[1])
 
     def _forget_old(self) -> None:
         for kind, recent in self._recent.items():
@@ -142,21 +146,17 @@ class EventRecorder:
     async def _write_for_ever(self) -> None:
         backoff = Backoff(first=0.2, longest=10.0)
         while True:
-            series = await self._ready.get()
+            namespace, series = await self._ready.get()
+            finished = False
             try:
-                finished = await self._attempt(series)
-            except asyncio.CancelledError:
-                self._ready.put_nowait(series)
-                raise
-            else:
-                if not finished:
-                    self._ready.put_nowait(series)
+                if finished := await self._attempt(series):
+                    backoff.reset()
+                # A fenced write fails without ever waiting, and a long run of those must not hold the loop.
+                await asyncio.sleep(0 if finished else backoff.next_delay())
             finally:
-                self._ready.task_done()
-            if finished:
-                backoff.reset()
-            # A fenced write fails without ever waiting, and a long run of those must not hold the loop.
-            await asyncio.sleep(0 if finished else backoff.next_delay())
+                if not finished:
+                    self._queue(series)
+                self._ready.done(namespace)
 
     async def _attempt(self, series: _Series) -> bool:
         """Write once, and say whether the Event is done with: stored or dropped."""

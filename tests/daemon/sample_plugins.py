@@ -1,7 +1,6 @@
 """Plugins that the daemon tests load. Each acts only on pods with its annotation."""
 
 import asyncio
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from scheduler.framework import (
     Permission,
     PreBindPlugin,
     RefreshPlugin,
+    RequestError,
     Sample,
 )
 from scheduler.model.resource import Resource
@@ -27,7 +27,7 @@ class Faulty(NodeFilter, PreBindPlugin):
         if pod.annotations.get("raise") == "filter":
             raise RuntimeError("broken filter \udc80")
         while (flag := pod.annotations.get("block-while")) and Path(flag).exists():
-            time.sleep(0.05)
+            sum(range(10_000))  # Unlike a sleep, this holds the interpreter's lock.
 
     async def pre_bind(self, binding):
         match binding.pod.annotations.get("raise"):
@@ -51,6 +51,38 @@ class Approval(PreBindPlugin):
             await binding.api.wait_until(
                 lambda: "approved" in binding.cluster.find_node(binding.node_name).labels, timeout=600
             )
+
+
+class Turnstile(PreBindPlugin, ControllerPlugin):
+    """Holds a pod in PreBind until its annotation `turnstile` says `pass` or `fail`."""
+
+    async def pre_bind(self, binding):
+        def wish():
+            pods = binding.cluster.pending_pods()
+            return next((pod.annotations.get("turnstile") for pod in pods if pod.uid == binding.pod.uid), None)
+
+        await binding.api.wait_until(lambda: wish() != "wait", timeout=600)
+        if wish() == "fail":
+            raise BindError("turned away")
+        if wish() == "sign late":
+            await binding.api.wait_until(lambda: binding.cluster.find_node("signal"), timeout=600)
+            await binding.api.patch(binding.pod, {"metadata": {"annotations": {"signed": "yes"}}})
+
+    async def control(self, cluster, api):
+        """Keeps writing to the node `scratch`, and counts the writes that Berth held back."""
+        self.held_back = 0
+        while True:
+            await asyncio.sleep(0.05)
+            try:
+                if node := cluster.find_node("scratch"):
+                    await api.patch_status(node, {"nodeInfo": {"machineID": "x"}}, if_unchanged=False)
+            except RequestError as error:
+                self.held_back += "cache is behind" in str(error)
+
+    gauges = {"sample_held_back": "Writes that were not sent."}
+
+    def measure(self, cluster):
+        yield Sample("sample_held_back", getattr(self, "held_back", 0))
 
 
 class HttpBinder(BindPlugin):

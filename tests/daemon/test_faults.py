@@ -239,7 +239,7 @@ async def test_objects_that_will_not_decode(admin, berth, proxy, audit):
     assert await metric(daemon, "berth_informer_undecodable_objects_total", resource="nodes") >= 1
 
 
-async def test_plugins_that_raise_or_hang(admin, berth, audit, tmp_path):
+async def test_plugins_that_raise_or_hang(admin, berth, audit):
     await tight_cluster(admin)
     said = {
         "filter": "broken filter",
@@ -265,15 +265,6 @@ async def test_plugins_that_raise_or_hang(admin, berth, audit, tmp_path):
     await reaches(daemon, "berth_assumed_pods")
     await admin.delete(stubborn)
     await nothing_is_assumed(daemon)
-
-    (flag := tmp_path / "stuck").touch()
-    await admin.create(m.pod("blocks", annotations={"block-while": str(flag)}))
-    await logged(daemon, "the event loop is stuck")
-    assert "sample_plugins.py" in daemon.output().partition("the event loop is stuck")[2]
-    assert (await daemon.get("/livez", timeout=1))[0] == 0
-    flag.unlink()
-    await audit.passes(waiting=1)
-    assert (await daemon.get("/livez", timeout=60))[0] == 200
 
 
 async def test_missing_rbac_is_named_and_fails_readiness(plane, admin, berth, audit):

@@ -6,7 +6,8 @@ import pytest
 
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
-from tests.support.daemon import bound, exit_code, logged, metric, pending, profile, reaches, until
+from tests.daemon.limits import with_limits
+from tests.support.daemon import SAMPLE_PLUGINS, bound, exit_code, logged, metric, pending, profile, reaches, until
 from tests.support.proxy import Proxy
 
 # A lease that never runs out within a test, so that only a hand-over can move it.
@@ -102,6 +103,39 @@ async def test_a_leader_that_cannot_renew_or_was_frozen_stops_writing_and_later_
     await admin.delete(pod)
     await audit.passes()
     await reaches(second, LEADING)
+
+
+async def test_a_long_step_keeps_the_lease_and_a_stuck_one_gives_it_up(admin, berth, proxy, audit, tmp_path):
+    await admin.create(m.node("n1"))
+    election = {"leaseDuration": "600s", "renewDeadline": "2s", "retryPeriod": "200ms"}
+    config = {"leaderElection": election, "profiles": [profile("Faulty")]}
+    args = SAMPLE_PLUGINS + with_limits(tmp_path, {"watchdog.STUCK_SECONDS": 7})
+    daemon = await berth(kubeconfig=proxy.kubeconfig, config=config, args=args)
+    (flag := tmp_path / "stuck").touch()
+    pod = await admin.create(m.pod("blocks", annotations={"block-while": str(flag)}))
+
+    async def holder():
+        return (await admin.get(m.reference(kinds.LEASES, "berth", namespace="default")))["spec"]["holderIdentity"]
+
+    # The step has outlasted `renewDeadline` twice over by the time of this warning.
+    await logged(daemon, "one step is holding up all scheduling")
+    assert [(await daemon.get(path))[0] for path in ("/livez", "/readyz")] == [200, 200]
+
+    # The lease is far from running out, so only giving it up can empty it. That is done only while it is held.
+    async def given_up():
+        return not await holder()
+
+    await until(given_up)
+    assert "sample_plugins.py" in daemon.output().partition("the event loop is stuck")[2]
+    assert [(await daemon.get(path))[0] for path in ("/livez", "/readyz")] == [503, 503]
+    assert await metric(daemon, LEADING) == 0
+
+    flag.unlink()
+    await bound(admin, pod)
+    assert await holder()
+    assert daemon.output().count("lost the lease") == 1
+    await daemon.ready()
+    await audit.passes()
 
 
 async def test_the_lease_is_named_after_the_scheduler_in_its_own_namespace(plane, admin, berth):

@@ -168,6 +168,13 @@ class Proxy:
         for watch in self.watches(path):
             watch.flowing.set()
 
+    def end_watches(self, path=""):
+        """End open watches in good order, as the server does when their time is up."""
+        for watch in self.watches(path):
+            self._watches.discard(watch)
+            watch.upstream.connection.protocol.force_close()  # The server still uses it, so it must not be pooled.
+            watch.upstream.content.feed_eof()
+
     def cut_watches(self, path=""):
         """Reset the connections of open watches."""
         for watch in self.watches(path):
