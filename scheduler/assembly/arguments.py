@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from scheduler.assembly.discovery import BUILT_IN, describe_exception
-from scheduler.assembly.selection import PluginClasses, Selection
+from scheduler.assembly.selection import PluginClasses, Selection, misspelt
 from scheduler.config import Config, FieldPath, InputError, Problem
-from scheduler.config.errors import closest, describe, raise_if_any
+from scheduler.config.errors import describe, raise_if_any
 from scheduler.config.kube_scheduler import API_VERSION, PluginConfig
 from scheduler.config.validation import validate
 
 _FIT = "NodeResourcesFit"
-_MISSPELT = 0.85
 
 
 def plugin_args(config: Config, index: int, known: PluginClasses, selection: Selection) -> dict[str, BaseModel]:
@@ -28,7 +27,7 @@ def plugin_args(config: Config, index: int, known: PluginClasses, selection: Sel
                 args[name] = _validated(config, entry, at=(*at, "args"), model=models[name])
             except InputError as error:
                 problems += error.problems
-        elif meant := closest(name, models, cutoff=_MISSPELT):
+        elif meant := misspelt(name, models):
             cause = f"there is no plugin {describe(name)}"
             problems.append(config.document.problem((*at, "name"), cause, f'did you mean "{meant}"?'))
     raise_if_any(problems)

@@ -1,6 +1,6 @@
 """Decides which plugins run at each extension point, and in what order, by kube-scheduler's multiPoint rules."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic.alias_generators import to_snake
@@ -33,9 +33,17 @@ _BACKGROUND = (
     framework.FairSharePlugin,
     framework.VictimLimitPlugin,
 )
+_GROUP_POINTS = ("placementGenerate", "placementScore", "podGroupPostFilter")
+"""kube-scheduler's points for a whole PodGroup, from 1.36 on."""
+_NOT_IN_BERTH = {
+    "TopologyPlacementGenerator": "GangScheduling itself keeps a PodGroup to one topology domain",
+    "PodGroupPodsCount": "Berth chooses a gang's topology domain by its own rule",
+    "DeferredPodScheduling": "Berth does not preempt for a pod's resize",
+}
+"""Plugins that later releases enable by default behind a feature gate, and why naming one changes nothing."""
 _DEFAULT_NAMES = {plugin.name for plugin in DEFAULT_PLUGINS}
 _PREPARES = {"preFilter": "filter", "preScore": "score"}
-_LISTS = ("multiPoint", *POINTS, *_PREPARES, "permit")
+_LISTS = ("multiPoint", *POINTS, *_PREPARES, "permit", *_GROUP_POINTS)
 _ONLY_UPSTREAM = {("DefaultPreemption", "preEnqueue"), ("VolumeBinding", "preScore"), ("VolumeBinding", "score")}
 _DEVICES = "DynamicResources"
 """Any list may name it. It runs only if it is at all of `_DEVICE_POINTS`."""
@@ -117,6 +125,8 @@ def list_errors(plugins: Plugins, known: PluginClasses) -> Iterator[FieldProblem
         seen = set()
         for index, entry in enumerate(_list_at(plugins, point).enabled):
             name, path = entry.name, (point, "enabled", index, "name")
+            if name in _NOT_IN_BERTH and name not in known:
+                continue
             if name in seen:
                 yield path, f"{name} is enabled twice here", "keep one"
             elif name not in known:
@@ -141,8 +151,11 @@ def selection_errors(selection: Selection) -> Iterator[FieldProblem]:
 def list_warnings(plugins: Plugins, known: PluginClasses, selection: Selection) -> Iterator[FieldProblem]:
     for point in _LISTS:
         own = _list_at(plugins, point)
+        for index, entry in enumerate(own.enabled):
+            if entry.name not in known and (why := _NOT_IN_BERTH.get(entry.name)):
+                yield (point, "enabled", index, "name"), f"this has no effect, since {why}", None
         for index, entry in enumerate(own.disabled):
-            if entry.name not in known and (meant := closest(entry.name, known, cutoff=0.85)):
+            if entry.name not in known and (meant := misspelt(entry.name, known)):
                 cause = f"there is no plugin {describe(entry.name)} to disable"
                 yield (point, "disabled", index, "name"), cause, f'did you mean "{meant}"?'
         for index, entry in enumerate(own.enabled):
@@ -155,8 +168,15 @@ def list_warnings(plugins: Plugins, known: PluginClasses, selection: Selection) 
                 continue
             if point == "permit":
                 yield path, "Berth runs nothing at permit", "a plugin that must wait does so in preBind"
+            elif point in _GROUP_POINTS:
+                yield path, f"Berth runs nothing at {point}", "a gang's members go through filter, score and postFilter"
             elif point in _PREPARES and name not in selection.points[_PREPARES[point]]:
                 yield path, f"this has no effect, since {name} is not enabled under {_PREPARES[point]}", None
+
+
+def misspelt(name: str, known: Iterable[str]) -> str | None:
+    """The plugin that was probably meant. A known name with a word added, such as NodeResourcesFitPlus, is another."""
+    return closest(name, (each for each in known if abs(len(each) - len(name)) <= 2), cutoff=0.85)
 
 
 def _list_at(plugins: Plugins, point: str) -> PluginSet:
@@ -179,5 +199,6 @@ def _may_stand_at(plugin: type[Plugin], point: str) -> bool:
 def _fix_unknown(name: str, known: PluginClasses) -> str:
     if name in _SUCCESSORS:
         return f"Kubernetes removed it in favour of {_SUCCESSORS[name]}"
-    meant = closest(name, known, cutoff=0.8)
-    return f'did you mean "{meant}"?' if meant else "load it with --plugin, or remove it"
+    if meant := misspelt(name, known):
+        return f'did you mean "{meant}"? If not, load it with --plugin'
+    return "load it with --plugin, or remove it"

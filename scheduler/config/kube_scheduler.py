@@ -73,8 +73,9 @@ class Plugins(Section):
     post_bind: PluginSet = Field(default_factory=PluginSet)
     multi_point: PluginSet = Field(default_factory=PluginSet)
     # Points of releases after 1.34, which generators write even when they are empty.
-    placement_generate: PluginSet | None = None
-    placement_score: PluginSet | None = None
+    placement_generate: PluginSet = Field(default_factory=PluginSet)
+    placement_score: PluginSet = Field(default_factory=PluginSet)
+    pod_group_post_filter: PluginSet = Field(default_factory=PluginSet)
 
 
 class PluginConfig(Section):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from scheduler.config.errors import FieldPath, FieldProblem, describe
-from scheduler.config.kube_scheduler import DEFAULT_SCHEDULER_NAME, PluginSet, SchedulerConfig
+from scheduler.config.kube_scheduler import DEFAULT_SCHEDULER_NAME, SchedulerConfig
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 
 _KUBE_SCHEDULER = "default-scheduler"
@@ -46,9 +46,6 @@ def warnings(config: SchedulerConfig) -> Iterator[FieldProblem]:
         elif not re.fullmatch(r"[!-~]+", profile.scheduler_name):
             cause = f"{describe(profile.scheduler_name)} has spaces or unusual characters, which pods must repeat"
             yield ("profiles", index, "schedulerName"), cause, None
-    for path, plugins in _newer_points(config):
-        if not plugins.enabled:
-            yield path, "this extension point of a newer Kubernetes enables nothing and is ignored", None
     for index, extender in enumerate(config.extenders):
         if extender.name.startswith("https:") and extender.skips_verification:
             yield ("extenders", index), "the extender's certificate is not verified", "give tlsConfig a CA"
@@ -82,9 +79,6 @@ def _profile_errors(config: SchedulerConfig) -> Iterator[FieldProblem]:
     for i, profile in profiles:
         entries = enumerate(profile.plugin_config)
         yield from _repeats((("profiles", i, "pluginConfig", j, "name"), entry.name) for j, entry in entries)
-    for path, plugins in _newer_points(config):
-        if plugins.enabled:
-            yield path, "Berth does not have this extension point of a newer Kubernetes", "remove it"
 
 
 def _extender_errors(config: SchedulerConfig) -> Iterator[FieldProblem]:
@@ -104,17 +98,6 @@ def _extender_errors(config: SchedulerConfig) -> Iterator[FieldProblem]:
         for i, extender in extenders
         for j, resource in enumerate(extender.managed_resources)
     )
-
-
-def _newer_points(config: SchedulerConfig) -> Iterator[tuple[FieldPath, PluginSet]]:
-    for index, profile in enumerate(config.profiles):
-        plugins = profile.plugins
-        for key, found in (
-            ("placementGenerate", plugins.placement_generate),
-            ("placementScore", plugins.placement_score),
-        ):
-            if found is not None:
-                yield ("profiles", index, "plugins", key), found
 
 
 def _repeats(names: Iterable[tuple[FieldPath, str]]) -> Iterator[FieldProblem]:

@@ -1,6 +1,5 @@
 """Finds Berth's documents in a configuration file, bare or in ConfigMaps, and turns them into a `Config`."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from scheduler.config.documents import Document, read_file
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
 from scheduler.config.kube_scheduler import SchedulerConfig
 from scheduler.config.limits import MIB
+from scheduler.config.nested import MENTIONS_CONFIG, nested_configurations
 from scheduler.config.validation import validate
 
 MAX_BYTES = 4 * MIB
@@ -19,9 +19,6 @@ _SCHEDULER = "KubeSchedulerConfiguration"
 _TAINTS = "ConditionTaints"
 _API_VERSIONS = {_SCHEDULER: kube_scheduler.API_VERSION, _TAINTS: condition_taints.API_VERSION}
 _KIND_OF_GROUP = {version.partition("/")[0]: kind for kind, version in _API_VERSIONS.items()}
-_MENTIONS_CONFIG = re.compile(
-    rf"""\b(kind|apiVersion)["']?\s*:\s*["']?({_SCHEDULER}|{_TAINTS}|kubescheduler\.config\.k8s\.io/|berth/)"""
-)
 _UPGRADE = "also drop healthzBindAddress, metricsBindAddress and plugins that v1 removed, such as SelectorSpread"
 
 
@@ -63,10 +60,13 @@ def load_config(path: Path | None) -> Config:
 def _find(path: Path) -> dict[str, Document]:
     found: dict[str, Document] = {}
     problems: list[Problem] = []
-    for document in _candidates(read_file(path, max_bytes=MAX_BYTES), problems):
+    documents = list(read_file(path, max_bytes=MAX_BYTES))
+    for document in _candidates(documents, problems):
         kind = document.value.get("kind")
         problems += document.repeated_keys
-        if wrong := _wrong_header(document):
+        if not _intended_kind(document) and (nested := nested_configurations(document)):
+            problems += nested
+        elif wrong := _wrong_header(document):
             problems.append(wrong)
         elif kind in found:
             cause = f"a second {kind}; the first is at {found[kind].locate()}"
@@ -75,6 +75,7 @@ def _find(path: Path) -> dict[str, Document]:
             found[kind] = document
     raise_if_any(problems)
     if not found:
+        raise_if_any(problem for each in documents for problem in nested_configurations(each))
         fix = f'it needs "apiVersion: {kube_scheduler.API_VERSION}" and "kind: {_SCHEDULER}"'
         raise InputError(Problem(Place(str(path)), "holds no configuration, bare or in a ConfigMap", fix))
     return found
@@ -89,7 +90,7 @@ def _candidates(documents: Iterable[Document], problems: list[Problem]) -> Itera
         elif value.get("kind") == "ConfigMap":
             data = value.get("data")
             for key, text in data.items() if isinstance(data, dict) else ():
-                if isinstance(text, str) and _MENTIONS_CONFIG.search(text):
+                if isinstance(text, str) and MENTIONS_CONFIG.search(text):
                     problems += (repeat for repeat in document.repeated_keys if "data" in repeat.place.path)
                     yield from _candidates(document.embedded(("data", key), text), problems)
         elif _intended_kind(document) or not (value.get("kind") and value.get("apiVersion")):

@@ -1,6 +1,7 @@
 """Pieces of the Kubernetes API that appear inside plugin args, validated as the API server would."""
 
 import re
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -16,6 +17,20 @@ def _qualified(name: str) -> str:
 
 
 QualifiedName = Annotated[str, AfterValidator(_qualified)]
+
+
+class _Point(PluginArgs):
+    utilization: int = Field(default=0, ge=0, le=100)
+    score: int = Field(default=0, ge=0, le=10)
+
+
+def _rising(shape: list[_Point]) -> list[_Point]:
+    if any(left.utilization >= right.utilization for left, right in pairwise(shape)):
+        raise ValueError("utilization must rise from each point to the next")
+    return shape
+
+
+UtilizationShape = Annotated[list[_Point], AfterValidator(_rising)]
 
 
 class _Requirement(PluginArgs):

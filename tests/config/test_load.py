@@ -66,11 +66,6 @@ def test_a_scheduler_name_that_pods_are_unlikely_to_repeat_warns(load):
     assert "has spaces" in str(warning)
 
 
-def test_empty_points_of_a_newer_release_only_warn(load):
-    config = load(HEADER + "profiles:\n- plugins:\n    placementGenerate: {}\n    placementScore: {}")
-    assert [warning.place.line for warning in config.warnings] == [5, 6]
-
-
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -80,7 +75,6 @@ def test_empty_points_of_a_newer_release_only_warn(load):
         ("profiles:\n  schedulerName: a", "profiles: expected a list, found a mapping"),
         ("profiles: [{}, {}]", 'profiles[1].schedulerName: "berth" appears twice'),
         ("profiles: [{pluginConfig: [{name: A}, {name: A}]}]", 'pluginConfig[1].name: "A" appears twice'),
-        ("profiles: [{plugins: {placementScore: {enabled: [{name: A}]}}}]", "does not have this extension point"),
         ("parallelism: '4'", 'expected a whole number, found "4"; remove the quotes'),
         ("parallelism: 0", "must be greater than 0"),
         ("percentageOfNodesToScore: 101", "must be less than or equal to 100, not 101"),
@@ -147,6 +141,31 @@ def test_a_config_map_reads_like_the_bare_file(load):
 
 def test_lines_inside_a_config_map_are_the_files(load):
     assert "c.yaml:11: parallelism" in refusal(load, in_config_map(HEADER + "parallelism: 0"))
+
+
+NESTED = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration}"
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "needs_header"),
+    [
+        (f"cluster:\n  scheduler:\n    config: {NESTED}", ":3: cluster.scheduler.config", False),
+        (f"- op: add\n  path: /cluster/scheduler/config\n  value: {NESTED}", ":3: value", False),
+        (f"apiVersion: a/v1\nkind: Other\nspec:\n  files: [{{text: '{NESTED}'}}]", ":4: spec.files[0].text", False),
+        (f"{TAINTS}---\ncomponentconfig: {NESTED}", ":4: componentconfig", False),
+        ("replicas: 2\nconfig:\n  profiles: [{schedulerName: berth}]", ":2: config", True),
+    ],
+)
+def test_a_configuration_inside_another_tools_file_is_pointed_at(load, text, place, needs_header):
+    message = refusal(load, text)
+    assert f"{place}: a configuration is read only at the top" in message
+    assert ("kind: " in message) == needs_header
+
+
+def test_beside_a_configuration_other_manifests_may_hold_anything(load):
+    assert (
+        load(f"{HEADER}parallelism: 3\n---\napiVersion: a/v1\nkind: Other\nspec: {NESTED}").scheduler.parallelism == 3
+    )
 
 
 def test_taint_rules_have_defaults(load):

@@ -2,30 +2,18 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from scheduler.framework import Cluster, Indexes, Numbers, PluginArgs, Pod
-from scheduler.plugins.api_args import WeightedResource, weights_of
+from scheduler.plugins.api_args import UtilizationShape, WeightedResource, weights_of
 from scheduler.plugins.utilization import is_scored, percent, plus
 
 
-class _Point(PluginArgs):
-    utilization: int = Field(default=0, ge=0, le=100)
-    score: int = Field(default=0, ge=0, le=10)
-
-
 class _Ratio(PluginArgs):
-    shape: list[_Point] = Field(min_length=1)
-
-    @field_validator("shape")
-    @classmethod
-    def _rising(cls, shape: list[_Point]) -> list[_Point]:
-        if any(left.utilization >= right.utilization for left, right in pairwise(shape)):
-            raise ValueError("utilization must rise from each point to the next")
-        return shape
+    shape: Annotated[UtilizationShape, Field(min_length=1)]
 
     @cached_property
     def by_utilization(self) -> Numbers:

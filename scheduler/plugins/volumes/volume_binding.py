@@ -29,6 +29,7 @@ from scheduler.framework import (
     Volume,
     VolumeHold,
 )
+from scheduler.plugins.api_args import UtilizationShape
 from scheduler.plugins.volumes.claim_events import concerned_by
 from scheduler.plugins.volumes.claims import SELECTED_NODE, PodClaims, SelectedNode, sort_claims
 from scheduler.plugins.volumes.kinds import CsiDriver, CsiNode, StorageCapacity
@@ -41,6 +42,8 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
 
     class Args(PluginArgs):
         bind_timeout_seconds: int = Field(default=600, ge=0)
+        shape: UtilizationShape = []
+        """For the storage capacity score of 1.37, which Berth does not have."""
 
     args: Args
     watches = (Claim, Volume, StorageClass, CsiNode, CsiDriver, StorageCapacity)
