@@ -53,6 +53,9 @@ affinity: {}
 tolerations: []
 podAnnotations: {}
 podLabels: {}
+# Merged over runAsNonRoot and the default seccomp profile. The user is the image's, or the one that OpenShift assigns.
+# Set runAsUser if your own image has no numeric USER.
+podSecurityContext: {}
 extraEnv: []
 # For files that the configuration names, such as an extender's certificates.
 extraVolumes: []

@@ -79,6 +79,13 @@ async def test_the_installed_entry_point_schedules_and_writes_no_file(plane, adm
     assert files(image) == before
 
 
-async def test_the_image_and_the_chart_agree_on_a_user_who_is_not_root():
-    context = (await render()).pod["spec"]["securityContext"]
-    assert dict(INSTRUCTIONS)["USER"] == f"{context['runAsUser']}:{context['runAsGroup']}" != "0:0"
+async def test_the_user_comes_from_the_image_so_that_openshift_may_assign_another():
+    pod = (await render()).pod["spec"]
+    assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    assert not {"runAsUser", "runAsGroup"} & pod["containers"][0]["securityContext"].keys()
+    assert int(dict(INSTRUCTIONS)["USER"].partition(":")[0]) > 0  # runAsNonRoot accepts only a number.
+
+
+async def test_values_can_name_a_user_for_an_image_without_one():
+    context = (await render(podSecurityContext={"runAsUser": 1000680000})).pod["spec"]["securityContext"]
+    assert (context["runAsUser"], context["runAsNonRoot"]) == (1000680000, True)
