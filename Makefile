@@ -30,7 +30,7 @@ demo: install
 bench parity soak: install
 	$(BIN)/python -m tests.$@ $(ARGS)
 
-# Writes deploy/berth.yaml from the chart.
+# Writes deploy/berth.yaml from the chart, and the opt-in policy for the v1 API.
 deploy: install
 	$(BIN)/python -m tests.deployment.chart
 

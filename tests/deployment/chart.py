@@ -1,4 +1,4 @@
-"""Runs real helm and kubectl on the chart. `python -m tests.deployment.chart` writes deploy/berth.yaml from it."""
+"""Runs real helm and kubectl on the chart. `python -m tests.deployment.chart` writes the generated files of deploy/."""
 
 import asyncio
 import os
@@ -13,6 +13,8 @@ from scheduler.sandbox import binaries
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm/berth"
 GENERATED = ROOT / "deploy/berth.yaml"
+OPT_IN = ROOT / "deploy/opt-in-policy.yaml"
+OPT_IN_V1 = ROOT / "deploy/opt-in-policy-v1.yaml"
 NAMESPACE = "berth-system"
 
 
@@ -82,5 +84,12 @@ async def render(**values):
     return Manifests(await template(**values))
 
 
+def opt_in_for_v1():
+    body = OPT_IN.read_text()
+    body = body[body.index("apiVersion:") :].replace("k8s.io/v1beta1", "k8s.io/v1")
+    return f"# Written by `make deploy` from {OPT_IN.name}, for Kubernetes 1.36 and later.\n{body}"
+
+
 if __name__ == "__main__":
+    OPT_IN_V1.write_text(opt_in_for_v1())
     GENERATED.write_text(f"# Written by `make deploy` from helm/berth. Do not edit.\n{asyncio.run(template())}")
