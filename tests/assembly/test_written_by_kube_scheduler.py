@@ -12,6 +12,7 @@ from tests.support.waiting import eventually
 
 SHAPE = [{"utilization": 0, "score": 10}, {"utilization": 100, "score": 0}]
 BEHIND_GATES = [
+    {"name": "GangScheduling", "weight": 0},
     {"name": "TopologyPlacementGenerator", "weight": 0},
     {"name": "PodGroupPodsCount", "weight": 1},
     {"name": "DeferredPodScheduling", "weight": 0},
@@ -38,9 +39,11 @@ def test_each_release_gives_the_default_profile(written, tmp_path):
     [profile] = written["profiles"]
     enabled = profile["plugins"]["multiPoint"]["enabled"]
     args = {each["name"]: each["args"] for each in profile["pluginConfig"]}
-    check()
+    assert assemble(load_config(tmp_path / "written.yaml")).warnings == []
 
     # 1.36
+    [devices] = [each for each in enabled if each["name"] == "DynamicResources"]
+    devices["weight"] = 2
     profile["plugins"] |= {"placementGenerate": {}, "placementScore": {}}
     enabled.append({"name": "NodeDeclaredFeatures", "weight": 0})
     args["DynamicResources"]["bindingTimeout"] = "10m0s"
