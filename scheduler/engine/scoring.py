@@ -23,15 +23,18 @@ def score_nodes(pod: Pod, rows: Indexes, cluster: Cluster, profile: Profile, obs
             step.running(plugin)
             if (state := plugin.pre_score(pod, cluster)) is not SKIP:
                 prepared.append((plugin, weight, state))
-    rows, total, by_plugin = read_only(rows), np.zeros(len(rows)), {}
+    rows, by_plugin = read_only(rows), {}
+    total: Numbers | float = 0.0
     with Step(observer, "Score", profile.name) as step:
         for plugin, weight, state in prepared:
             step.running(plugin)
             scores = by_plugin[plugin.name] = plugin.score(state, cluster, rows)
             _check(scores, rows)
-            if isinstance(scores, np.ndarray) or scores:
-                total += scores if weight == 1 else scores * float(weight)
-    return Scores(total, by_plugin)
+            if isinstance(scores, np.ndarray):
+                total = np.add(total, scores if weight == 1 else scores * float(weight), dtype=np.float64)
+            elif scores:
+                total += float(scores) * weight
+    return Scores(total if isinstance(total, np.ndarray) else np.full(len(rows), total), by_plugin)
 
 
 def _check(scores: object, rows: Indexes) -> None:

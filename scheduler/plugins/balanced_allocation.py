@@ -1,11 +1,12 @@
-from functools import cached_property
+from collections.abc import Mapping
+from functools import cached_property, partial
 
 import numpy as np
 from pydantic import field_validator
 
 from scheduler.framework import MAX_SCORE, SKIP, Cluster, Indexes, Mask, Numbers, PluginArgs, Pod, ScorePlugin, Skip
 from scheduler.plugins.api_args import WeightedResource, weights_of
-from scheduler.plugins.utilization import is_scored, plus
+from scheduler.plugins.utilization import KeptScores, Rows, is_scored, offered, plus
 
 
 class NodeResourcesBalancedAllocation(ScorePlugin[Pod]):
@@ -24,6 +25,7 @@ class NodeResourcesBalancedAllocation(ScorePlugin[Pod]):
             return resources
 
     args: Args
+    indexes = (KeptScores,)
 
     @cached_property
     def _resources(self) -> list[str]:
@@ -34,14 +36,17 @@ class NodeResourcesBalancedAllocation(ScorePlugin[Pod]):
 
     def score(self, pod: Pod, cluster: Cluster, rows: Indexes) -> Numbers:
         amounts = pod.requests.amounts
-        fractions, offered = [], []
+        return cluster.index(KeptScores).of((self, amounts), partial(self._balance, amounts, cluster))[rows]
+
+    def _balance(self, amounts: Mapping[str, int], cluster: Cluster, rows: Rows) -> Numbers:
+        fractions, counted = [], []
         for resource in self._resources:
             if is_scored(resource, amounts):
-                capacity = cluster.capacity(resource)
-                used = np.minimum(plus(cluster.requested(resource), amounts.get(resource, 0)), capacity.amounts)
-                fractions.append(used.astype(np.float64) / capacity.divisor)
-                offered.append(capacity.offered)
-        scores: Numbers = np.floor((1 - _deviation(fractions, offered).take(rows)) * MAX_SCORE)
+                capacity, requested = cluster.capacity(resource), cluster.requested(resource)[rows]
+                used = np.minimum(plus(requested, amounts.get(resource, 0)), capacity.amounts[rows])
+                fractions.append(used.astype(np.float64) / capacity.divisor[rows])
+                counted.append(offered(resource, cluster, rows))
+        scores: Numbers = np.floor((1 - _deviation(fractions, counted)) * MAX_SCORE)
         return scores
 
 

@@ -1,6 +1,8 @@
 """Each score against figures worked out from kube-scheduler's formulas."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
@@ -50,6 +52,27 @@ def test_huge_nodes_score_exactly():
 @pytest.mark.parametrize(("pod", "scores"), [(POD, {"n1": 87, "n2": 93}), (make_pod("idle"), {})])
 def test_balance(pod, scores):
     assert scene(*USED).scores(pod, "NodeResourcesBalancedAllocation") == scores
+
+
+NODE_NAMES = st.integers(0, 11).map("n{}".format)
+CHANGES = st.one_of(
+    st.builds(make_node, NODE_NAMES, cpu=st.sampled_from([4, 8]), memory=st.sampled_from(["8Gi", "32Gi"])),
+    st.builds(make_pod, st.sampled_from("abcd"), node=NODE_NAMES, cpu=st.sampled_from(["100m", 1])),
+)
+
+
+@given(st.lists(st.tuples(CHANGES, st.sampled_from([True, True, False])), min_size=4, max_size=16))
+def test_kept_scores_equal_fresh_ones_after_any_changes(changes):
+    plugins = ("NodeResourcesFit", "NodeResourcesBalancedAllocation")
+    harness, present = scene(), {}
+    for item, added in changes:
+        if added:
+            harness.add(item)
+            present[item.name] = item
+        elif item.name in present:
+            harness.remove(present.pop(item.name))
+        kept = [harness.scores(POD, plugin) for plugin in plugins]
+    assert kept == [scene(*present.values()).scores(POD, plugin) for plugin in plugins]
 
 
 def test_balance_over_three_resources_is_their_standard_deviation():

@@ -1,5 +1,5 @@
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from scheduler.framework import (
 )
 from scheduler.plugins.api_args import QualifiedName
 from scheduler.plugins.node_resources_fit.strategy import ScoringStrategy
+from scheduler.plugins.utilization import KeptScores
 
 
 class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
@@ -43,6 +44,7 @@ class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
             return groups
 
     args: Args
+    indexes = (KeptScores,)
     wakes_on = Change.POD_LEFT | Change.POD_CHANGED | Change.NODE_ALLOCATABLE
     judges_by_shape = True
     shape_ignores = ("labels", "annotations", "claims", "device_claims")
@@ -85,7 +87,8 @@ class NodeResourcesFit(FilterPlugin[Pod], ScorePlugin[Pod]):
                 yield _shortage(resource, amount, free, short, cluster)
 
     def score(self, pod: Pod, cluster: Cluster, rows: Indexes) -> Numbers | int:
-        return self._strategy.score(pod, cluster, rows)
+        requests = pod.requests.scored_incoming
+        return cluster.index(KeptScores).of((self, requests), partial(self._strategy.score, requests, cluster))[rows]
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
         """Only pods that now fit on that node, or would by preemption."""
