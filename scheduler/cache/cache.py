@@ -18,7 +18,7 @@ from scheduler.model.groups import DisruptionBudget, Namespace, Service
 from scheduler.model.kinds import AnyObject, Kind
 from scheduler.model.meta import Object
 from scheduler.model.node import Node
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, share_equal_fields
 from scheduler.model.pod_json import placeholder_pod
 
 _MAX_REBUILDS = 10
@@ -110,7 +110,9 @@ class Cache:
         if pod.finished:
             self._remove_pod(uid)
             return
-        self._shapes.pod_changed(self.pods.get(uid), pod)
+        if old := self.pods.get(uid):
+            share_equal_fields(pod, old)
+        self._shapes.pod_changed(old, pod)
         self.pods[uid] = pod
         is_pending = not pod.node_name and pod.deleted is None and pod.scheduler_name in self.scheduler_names
         self._set_pending(uid, pod if is_pending else None)

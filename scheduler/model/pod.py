@@ -17,6 +17,11 @@ ANY_IP = "0.0.0.0"
 NOT_STARTED = 1e18
 """The start time of a pod that has none yet: later than any real one."""
 
+_SHAREABLE = (
+    *("uid", "labels", "annotations", "controller", "requests", "resource_names", "containers", "host_ports", "images"),
+    *("tolerations", "node_selector", "node_affinity", "affinity_terms", "spread"),
+)
+
 
 class HostPort(NamedTuple):
     protocol: str
@@ -167,3 +172,14 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):
 
     def __repr__(self) -> str:
         return f"<Pod {self}>"
+
+
+def share_equal_fields(new: Pod, old: Pod) -> None:
+    """Gives a newer copy of a pod the older one's objects wherever they are equal.
+
+    Replicas are listed together, so they share these objects. Their updates come far apart, and each brings copies.
+    """
+    for name in _SHAREABLE:
+        value, kept = getattr(new, name), getattr(old, name)
+        if value is not kept and value == kept:
+            msgspec.structs.force_setattr(new, name, kept)
