@@ -191,7 +191,7 @@ def try_things_out(world, churn):
 STEPS = [add_nodes, add_others, add_pods, change_pod, remove_object, remove_pod] * 2
 STEPS += [assume, assume, forget, nominate, nominate, drop_decisions, rebuild, ask, ask, try_things_out]
 # Bounded memos, and notes of rows to redo.
-KEPT = {"_answers", "_asked", "_rows_reached", "_reaches_by_label", "_outdated", "classes", "_touched", "_unranked"}
+KEPT = {"_answers", "_asked", "_pairs", "classes", "_touched", "_unranked"}
 
 
 def leftovers(thing, path, seen):

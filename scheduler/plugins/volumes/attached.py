@@ -24,27 +24,41 @@ class VolumeCounts:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self.held: dict[str, tuple[str, frozenset[VolumeId]]] = {}
-        """The node and the volumes of each holder, by the UID of that pod or VolumeAttachment."""
+        self.held: dict[str, tuple[str, dict[VolumeId, int]]] = {}
+        """By the UID of a pod or a VolumeAttachment: its node, and how often it names each volume."""
         self.holders: MultiMap[tuple[str, VolumeId], str] = MultiMap()
         self._nodes: MultiMap[VolumeId, str] = MultiMap()
         self._distinct: Counter[tuple[str, str]] = Counter()
         self.columns = cluster.node_columns()
 
-    def set(self, holder: str, node: str = "", volumes: frozenset[VolumeId] = frozenset()) -> None:
-        """Replaces what a holder holds."""
-        old_node, old = self.held.pop(holder, ("", ()))
-        for volume in old:
-            self.holders.discard((old_node, volume), holder)
-            if (old_node, volume) not in self.holders:
-                self._nodes.discard(volume, old_node)
-                self._count(old_node, volume.driver, -1)
+    def add(self, holder: str, node: str, volume: VolumeId) -> None:
+        if (node, volume) not in self.holders:
+            self._nodes.add(volume, node)
+            self._count(node, volume.driver, 1)
+        self.holders.add((node, volume), holder)
+        volumes = self.held.setdefault(holder, (node, {}))[1]
+        volumes[volume] = volumes.get(volume, 0) + 1
+
+    def remove(self, holder: str, volume: VolumeId) -> None:
+        """Undoes one `add`."""
+        node, volumes = self.held[holder]
+        volumes[volume] -= 1
+        if not volumes[volume]:
+            del volumes[volume]
+            self._release(holder, node, volume)
+            if not volumes:
+                del self.held[holder]
+
+    def drop(self, holder: str) -> None:
+        node, volumes = self.held.pop(holder, ("", ()))
         for volume in volumes:
-            self.held[holder] = node, volumes
-            if (node, volume) not in self.holders:
-                self._nodes.add(volume, node)
-                self._count(node, volume.driver, 1)
-            self.holders.add((node, volume), holder)
+            self._release(holder, node, volume)
+
+    def _release(self, holder: str, node: str, volume: VolumeId) -> None:
+        self.holders.discard((node, volume), holder)
+        if (node, volume) not in self.holders:
+            self._nodes.discard(volume, node)
+            self._count(node, volume.driver, -1)
 
     def _count(self, node: str, driver: str, change: int) -> None:
         self._distinct[node, driver] += change
@@ -76,14 +90,21 @@ class AttachedVolumes(ReleaseIndex):
         """Like `attached`, but only pods hold volumes here."""
         self._slots: dict[str, int] = {}
         self._slot_columns = cluster.placed.columns()
+        self._volume_of_claim: dict[tuple[str, str], VolumeId] = {}
         self._claims_by_volume: MultiMap[str, tuple[str, str]] = MultiMap()
         self._attachments_by_volume: MultiMap[str, str] = MultiMap()
         self._attachments: dict[str, Attachment] = {}
 
     def volumes_of(self, pod: Pod) -> frozenset[VolumeId]:
         """A missing claim counts for nothing."""
-        claims = (self.cluster.get(Claim, use.name, pod.namespace) for use in pod.claims)
-        return frozenset((*pod.inline_volumes, *(found for claim in claims if claim and (found := self._id(claim)))))
+        return frozenset(self._named_by(pod))
+
+    def _named_by(self, pod: Pod) -> Iterator[VolumeId]:
+        yield from pod.inline_volumes
+        # A pod may name one claim both as ephemeral and by its name.
+        for name in {use.name for use in pod.claims}:
+            if volume := self._volume_of_claim.get((pod.namespace, name)):
+                yield volume
 
     def _id(self, claim: Claim) -> VolumeId | None:
         if volume := self.cluster.get(Volume, claim.spec.volume_name):
@@ -104,19 +125,19 @@ class AttachedVolumes(ReleaseIndex):
     def pod_added(self, pod: Pod, row: int) -> None:
         if (pod.claims or pod.inline_volumes) and (slot := self.cluster.placed.slot(pod)) is not None:
             self._slots[pod.uid] = slot
-            self._hold(pod, self.volumes_of(pod), slot)
+            self._slot_columns.touch(slot)
+            for volume in self._named_by(pod):
+                self.attached.add(pod.uid, pod.node_name, volume)
+                self.in_use.add(pod.uid, pod.node_name, volume)
 
     def pod_removed(self, pod: Pod, row: int) -> None:
         if pod.uid in self._slots:
-            self._hold(pod, frozenset(), self._slots.pop(pod.uid))
+            self._slot_columns.touch(self._slots.pop(pod.uid))
+            self.attached.drop(pod.uid)
+            self.in_use.drop(pod.uid)
 
     def pod_changed(self, old: Pod, new: Pod, row: int) -> None:
         """A pod's volumes never change."""
-
-    def _hold(self, pod: Pod, volumes: frozenset[VolumeId], slot: int) -> None:
-        self.attached.set(pod.uid, pod.node_name, volumes)
-        self.in_use.set(pod.uid, pod.node_name, volumes)
-        self._slot_columns.touch(slot)
 
     def node_changed(self, old: Node | None, new: Node | None, row: int) -> None:
         self.attached.columns.touch(row)
@@ -140,22 +161,37 @@ class AttachedVolumes(ReleaseIndex):
                 if isinstance(old, Attachment):
                     self._attachments_by_volume.discard(old.spec.source.persistent_volume_name, old.uid)
                     del self._attachments[old.uid]
-                    self.attached.set(old.uid)
+                    self.attached.drop(old.uid)
                 if new:
                     self._attachments_by_volume.add(subject.spec.source.persistent_volume_name, subject.uid)
                     self._attachments[subject.uid] = subject
                     self._attach(subject)
 
     def _recount(self, claims: Iterable[tuple[str, str]]) -> None:
-        for namespace, name in claims:
-            for pod in self.cluster.using_claim(namespace, name):
-                self.pod_added(pod, -1)
+        """Touches a claim's pods only if it now stands for another volume, and leaves their other claims alone."""
+        for key in claims:
+            claim = self.cluster.get(Claim, key[1], key[0])
+            old, new = self._volume_of_claim.pop(key, None), self._id(claim) if claim else None
+            if new:
+                self._volume_of_claim[key] = new
+            for pod in self.cluster.using_claim(*key) if old != new else ():
+                if pod.uid in self._slots:
+                    self._swap(pod, old, new)
+
+    def _swap(self, pod: Pod, old: VolumeId | None, new: VolumeId | None) -> None:
+        self._slot_columns.touch(self._slots[pod.uid])
+        for counts in (self.attached, self.in_use):
+            if old:
+                counts.remove(pod.uid, old)
+            if new:
+                counts.add(pod.uid, pod.node_name, new)
 
     def _attach(self, attachment: Attachment) -> None:
+        self.attached.drop(attachment.uid)
         volume = self.cluster.get(Volume, attachment.spec.source.persistent_volume_name)
-        csi = volume and volume.spec.csi
-        volumes = [VolumeId(attachment.spec.attacher, csi.volume_handle)] if csi else []
-        self.attached.set(attachment.uid, attachment.node_name, frozenset(volumes))
+        if volume and (csi := volume.spec.csi):
+            attached = VolumeId(attachment.spec.attacher, csi.volume_handle)
+            self.attached.add(attachment.uid, attachment.node_name, attached)
 
     def held_by(self, pod: Pod) -> Iterator[Attachment]:
         for volume in self.volumes_of(pod) if self._attachments else ():
@@ -163,7 +199,7 @@ class AttachedVolumes(ReleaseIndex):
             yield from (self._attachments[uid] for uid in holders if uid in self._attachments)
 
     def released(self, item: Object) -> Object | None:
-        node, volumes = self.attached.held.get(item.uid, ("", frozenset()))
+        node, volumes = self.attached.held.get(item.uid, ("", ()))
         return None if volumes and all((node, volume) not in self.in_use.holders for volume in volumes) else item
 
     def concerns(self, pod: Pod) -> bool:

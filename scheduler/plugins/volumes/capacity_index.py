@@ -1,122 +1,125 @@
 """Things with a size that only some nodes can reach: free PersistentVolumes, and room to provision more."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Hashable
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from scheduler.framework import Categories, Cluster, Columns, Indexes, MultiMap, Node, NodeSelector, NodeTerm, Rows
+from scheduler.framework import (
+    Categories,
+    Cluster,
+    Columns,
+    Indexes,
+    MultiMap,
+    Node,
+    NodeSelector,
+    NodeTerm,
+    Numbers,
+    Rows,
+)
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
 _EVERYWHERE = NodeSelector((NodeTerm(),))
+_NAME_FIELD = "metadata.name"
+
+# A label that every node in one term of a reach has. None stands for a term that demands none.
+_Label = tuple[str, str] | None
+
+
+class Pairs(NamedTuple):
+    """Every pair of a reach and a node in it. The pairs of one reach are adjacent."""
+
+    reach: Indexes
+    row: Indexes
+    place: Indexes
+    """Counts from 0 within each reach."""
 
 
 class CapacityIndex(Generic[T, K]):
-    """Finds for every node at once the smallest item that is large enough and that the node can use.
+    """Holds items by slot, for a `CapacitySearch`.
 
     An item's `kind` is what it has in common with many others, such as its class. Its `reach` selects its nodes.
     """
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self.cluster = cluster
         self._slots = Rows()
         self._slot_of: dict[Hashable, int] = {}
         self.items: dict[int, T] = {}
         self._sizes: dict[int, int] = {}
         self._columns = Columns(self._slots)
-        self._kinds: Categories[K] = Categories(self._slots)
-        self._reaches: Categories[NodeSelector] = Categories(self._slots)
-        self._rows_reached: dict[NodeSelector, Indexes] = {}
-        self._pairs: tuple[Indexes, Indexes] | None = None
-        self._reaches_by_label: MultiMap[tuple[str, str] | None, NodeSelector] = MultiMap()
-        self._outdated: set[NodeSelector] = set()
+        self.kinds: Categories[K] = Categories(self._slots)
+        self.reaches: Categories[NodeSelector] = Categories(self._slots)
+        self._pairs: Pairs | None = None
+        # These four hold reaches by their ids in `reaches`.
+        self._rows_reached: dict[int, Indexes] = {}
+        self._labels_of: dict[int, list[_Label]] = {}
+        self._by_label: MultiMap[_Label, int] = MultiMap()
+        self._outdated: dict[int, NodeSelector] = {}
 
     def put(self, key: Hashable, item: T, *, size: int, kind: K, reach: NodeSelector | None) -> None:
         if key not in self._slot_of:
             self._slot_of[key] = self._slots.take()
         slot = self._slot_of[key]
-        reach = reach or _EVERYWHERE
-        if reach not in self._reaches.id_of:
-            self._pairs = None
         self.items[slot], self._sizes[slot] = item, size
         self._columns.touch(slot)
-        self._kinds.set(slot, kind)
-        self._reaches.set(slot, reach)
+        self.kinds.set(slot, kind)
+        self._set_reach(slot, reach or _EVERYWHERE)
 
     def discard(self, key: Hashable) -> None:
         if (slot := self._slot_of.pop(key, None)) is not None:
             del self.items[slot], self._sizes[slot]
             self._columns.touch(slot)
-            self._kinds.set(slot, None)
-            self._reaches.set(slot, None)
+            self.kinds.set(slot, None)
+            self._set_reach(slot, None)
             self._slots.give_back(slot)
 
-    def smallest(
-        self,
-        size: int,
-        of_kind: Callable[[K], bool],
-        *,
-        accepts: Callable[[T], bool] | None = None,
-        taken: Sequence[Indexes] = (),
-    ) -> Indexes:
-        """For each node, the key in `items` of the smallest suitable item that it reaches, or -1.
+    def _set_reach(self, slot: int, reach: NodeSelector | None) -> None:
+        old = int(self.reaches.ids[slot])
+        self.reaches.set(slot, reach)
+        if old and self.reaches.values[old] is None:
+            self._rows_reached.pop(old, None)
+            self._outdated.pop(old, None)
+            for label in self._labels_of.pop(old):
+                self._by_label.discard(label, old)
+        if reach and (new := int(self.reaches.ids[slot])) not in self._labels_of:
+            self._outdated[new] = reach
+            self._labels_of[new] = [label for term in reach.terms for label in self._rarest_demand(term)]
+            for label in self._labels_of[new]:
+                self._by_label.add(label, new)
 
-        `taken` holds earlier answers, whose items are not given again for the same node.
-        """
-        sizes = self._columns.get("size", lambda slot: self._sizes.get(slot, 0))
-        suitable = np.flatnonzero(self._kinds.having(filter(of_kind, self._kinds.id_of)) & (sizes >= size))
-        if accepts:
-            suitable = suitable[[accepts(self.items[slot]) for slot in suitable.tolist()]]
-        none = len(suitable)
-        by_size = np.append(suitable[np.argsort(sizes[suitable], kind="stable")], -1)
-        best = np.full(len(self._cluster.nodes), none)
-        if none:
-            pair_reach, pair_row = self._reach_pairs()
-            reach, places = self._reaches.ids[by_size[:-1]], np.arange(none)
-            # Of the items with one reach, a node can need at most one more than it has taken.
-            for _ in range(len(taken) + 1):
-                first = np.full(len(self._reaches.values), none)
-                np.minimum.at(first, reach[places], places)
-                offered = first[pair_reach]
-                for earlier in taken:
-                    offered[by_size[offered] == earlier[pair_row]] = none
-                np.minimum.at(best, pair_row, offered)
-                places = places[first[reach[places]] != places]
-        return by_size.take(best)
+    def _rarest_demand(self, term: NodeTerm) -> list[_Label]:
+        """Labels of which a node needs one to match the term. The fewer other reaches name them, the better."""
+        demands = (each for each in term.labels.requirements + term.fields.requirements if each.operator == "In")
+        choices: list[list[_Label]] = [[(each.key, value) for value in each.values] for each in demands]
+        return min(choices, key=lambda labels: sum(len(self._by_label[label]) for label in labels), default=[None])
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
-        if not (old and new and old.labels == new.labels):
-            before, after = (node.labels.items() if node else set[tuple[str, str]]() for node in (old, new))
-            for label in (None, *(before ^ after)):
-                self._outdated.update(self._reaches_by_label[label])
+        if not self._rows_reached or (old and new and old.labels == new.labels):
+            return
+        labels = (each for node in (old, new) if node for each in (*node.labels.items(), (_NAME_FIELD, node.name)))
+        for number in {number for label in (None, *labels) for number in self._by_label[label]}:
+            if (reach := self.reaches.values[number]) and _is_in(old, reach) != _is_in(new, reach):
+                self._outdated[number] = reach
 
-    def _reach_pairs(self) -> tuple[Indexes, Indexes]:
-        """Every pair of a reach's id and a row in it. Only the reaches that a changed label bears on are redone."""
-        reached, numbers = self._rows_reached, self._reaches.id_of
-        while self._outdated:
-            reach = self._outdated.pop()
-            if not np.array_equal(rows := np.flatnonzero(self._cluster.matching(reach)), reached[reach]):
-                reached[reach], self._pairs = rows, None
-        if self._pairs is None:
-            for reach in reached.keys() - numbers.keys():
-                del reached[reach]
-                for label in _deciding_labels(reach):
-                    self._reaches_by_label.discard(label, reach)
-            for reach in numbers.keys() - reached.keys():
-                reached[reach] = np.flatnonzero(self._cluster.matching(reach))
-                for label in _deciding_labels(reach):
-                    self._reaches_by_label.add(label, reach)
-            parts = [reached[reach] for reach in numbers]
-            self._pairs = np.repeat(list(numbers.values()), list(map(len, parts))), np.concatenate(parts)
+    def sizes(self) -> Numbers:
+        return self._columns.get("size", lambda slot: self._sizes.get(slot, 0))
+
+    def pairs(self) -> Pairs:
+        """There must be an item. Only the reaches that are new, or that a node has entered or left, are matched."""
+        if self._outdated or self._pairs is None:
+            reached = self._rows_reached
+            for number, reach in self._outdated.items():
+                reached[number] = np.flatnonzero(self.cluster.matching(reach))
+            self._outdated.clear()
+            lengths = np.fromiter(map(len, reached.values()), np.intp)
+            rows = np.concatenate(list(reached.values()))
+            places = np.arange(len(rows)) - np.repeat(lengths.cumsum() - lengths, lengths)
+            self._pairs = Pairs(np.repeat(np.fromiter(reached, np.intp), lengths), rows, places)
         return self._pairs
 
 
-def _deciding_labels(reach: NodeSelector) -> Iterator[tuple[str, str] | None]:
-    """The labels that a node must gain or lose to enter or leave a reach. None stands for any."""
-    for term in reach.terms:
-        if not term.labels.requirements:
-            yield None
-        for key, operator, values in term.labels.requirements:
-            yield from ((key, value) for value in values) if operator == "In" else [None]
+def _is_in(node: Node | None, reach: NodeSelector) -> bool:
+    return node is not None and reach.matches(node.name, node.labels)

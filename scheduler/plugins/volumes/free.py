@@ -22,6 +22,7 @@ from scheduler.framework import (
     VolumeHold,
 )
 from scheduler.plugins.volumes.capacity_index import CapacityIndex
+from scheduler.plugins.volumes.capacity_search import CapacitySearch
 from scheduler.plugins.volumes.kinds import StorageCapacity
 
 
@@ -90,17 +91,22 @@ class FreeStorage(Index):
         names = sorted(n for n in self._promised[claim.namespace, claim.name] if claim.is_named_by(self._promises[n]))
         return [volume for name in names if (volume := self.cluster.get(Volume, name))]
 
-    def smallest_for(self, claim: Claim, taken: Sequence[Indexes]) -> Indexes:
-        wanted, selector = _VolumeType.of(claim), Selector.parse(claim.spec.selector)
-        accepts = (lambda volume: selector.matches(volume.metadata.labels)) if claim.spec.selector else None
-        return self.volumes.smallest(claim.size, lambda kind: kind.serves(wanted), accepts=accepts, taken=taken)
-
     def can_provision_all(self, claims: Sequence[Claim]) -> Mask:
         """For claims of one class: the nodes where one CSIStorageCapacity holds their sum, or each has its own."""
-        of_class = claims[0].class_name.__eq__
-        taken: list[Indexes] = []
-        for claim in sorted(claims, key=lambda claim: -claim.size):
-            taken.append(self.totals.smallest(claim.size, of_class, taken=taken))
-        together = self.totals.smallest(sum(claim.size for claim in claims), of_class) >= 0
-        found: Mask = together | (np.min(taken, axis=0) >= 0)
+        of_class, search = claims[0].class_name.__eq__, CapacitySearch(self.totals)
+        apart = [search.take(size, of_class) >= 0 for size in sorted((claim.size for claim in claims), reverse=True)]
+        together = CapacitySearch(self.totals).take(sum(claim.size for claim in claims), of_class) >= 0
+        found: Mask = together | np.all(apart, axis=0)
         return found
+
+
+class VolumeSearch:
+    """Finds free volumes for the claims of one pod."""
+
+    def __init__(self, cluster: Cluster, taken: Sequence[Indexes] = ()) -> None:
+        self._search = CapacitySearch(cluster.index(FreeStorage).volumes, taken)
+
+    def take(self, claim: Claim) -> Indexes:
+        wanted, selector = _VolumeType.of(claim), Selector.parse(claim.spec.selector)
+        accepts = (lambda volume: selector.matches(volume.metadata.labels)) if claim.spec.selector else None
+        return self._search.take(claim.size, lambda kind: kind.serves(wanted), accepts)

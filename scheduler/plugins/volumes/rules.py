@@ -7,7 +7,7 @@ import numpy as np
 
 from scheduler.framework import Claim, Cluster, Indexes, Mask, Rejection, StorageClass, Volume, format_amount
 from scheduler.plugins.volumes.claims import PodClaims
-from scheduler.plugins.volumes.free import FreeStorage
+from scheduler.plugins.volumes.free import FreeStorage, VolumeSearch
 from scheduler.plugins.volumes.kinds import CsiDriver
 from scheduler.plugins.volumes.reach import nodes_in, nodes_reaching
 
@@ -31,13 +31,13 @@ class Match(NamedTuple):
 
 
 def match_volumes(claims: list[Claim], cluster: Cluster) -> Iterator[Match]:
-    taken: list[Indexes] = []
+    search = VolumeSearch(cluster)
     for claim in claims:
         if promised := next((v for v in cluster.storage.promised_to(claim) if _can_hold(v, claim)), None):
             yield Match(claim, nodes_in(promised.reach, cluster), promised)
         else:
-            taken.append(cluster.storage.smallest_free_volumes(claim, taken=taken))
-            yield Match(claim, taken[-1] >= 0, taken[-1])
+            volumes = search.take(claim)
+            yield Match(claim, volumes >= 0, volumes)
 
 
 def _can_hold(volume: Volume, claim: Claim) -> bool:

@@ -20,7 +20,8 @@ from scheduler.framework import (
     VolumeId,
 )
 from scheduler.plugins.volumes.attached import AttachedVolumes
-from scheduler.plugins.volumes.free import FreeStorage
+from scheduler.plugins.volumes.capacity_search import CapacitySearch
+from scheduler.plugins.volumes.free import FreeStorage, VolumeSearch
 from scheduler.plugins.volumes.kinds import CsiNode
 
 _LIMIT_PREFIX = "attachable-volumes-csi-"
@@ -113,13 +114,13 @@ class StorageView(Index, Storage):
         return self.cluster.index(FreeStorage).promised_to(claim)
 
     def smallest_free_volumes(self, claim: Claim, *, taken: Sequence[Indexes] = ()) -> Indexes:
-        return self.cluster.index(FreeStorage).smallest_for(claim, taken)
+        return VolumeSearch(self.cluster, taken).take(claim)
 
     def free_volume(self, number: int) -> Volume:
         return self.cluster.index(FreeStorage).volumes.items[number]
 
     def can_provision(self, claim: Claim) -> Mask:
-        return self.cluster.index(FreeStorage).capacities.smallest(claim.size, claim.class_name.__eq__) >= 0
+        return CapacitySearch(self.cluster.index(FreeStorage).capacities).take(claim.size, claim.class_name.__eq__) >= 0
 
 
 STORAGE_INDEXES = (AttachedVolumes, FreeStorage, StorageView)

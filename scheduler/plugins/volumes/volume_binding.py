@@ -120,4 +120,5 @@ class VolumeBinding(FilterPlugin[PodClaims], ReservePlugin, PreBindPlugin):
         # Reservations come and go with their pod.
         if event.change is Change.POD_LEFT or not other.claims:
             return bool(other.claims)
-        return lambda pod: any(use in other.claims for use in pod.claims)
+        claims = set(other.claims)
+        return lambda pod: not claims.isdisjoint(pod.claims)

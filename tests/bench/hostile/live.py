@@ -97,7 +97,7 @@ async def _beside_small_pods(admin, daemon, prefix, wanted, *, meanwhile=None, w
             now, log = time.monotonic(), process.output()
     longest = max(pending.bound_at.get(name, now) - at for name, at in created.items())
     yield f"longest wait of {len(created)} small pods, s", max(0.0, longest), 5
-    yield "leases lost", log.count("LOSTLEASE"), 0
+    yield "leases lost", log.count("lost the lease"), 0
     yield f"of {wanted:,} costly pods, not bound", max(0, wanted - len(times())), 0
     yield "until the last of them, s", max(0.0, max(times(), default=now) - began), within
 
