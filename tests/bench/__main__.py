@@ -7,10 +7,10 @@ from pathlib import Path
 import uvloop
 
 import scheduler
-from tests.bench import chart, core, crowded, hostile, latency, parked, throughput
+from tests.bench import chart, core, crowded, failover, hostile, latency, parked, throughput
 from tests.bench.workloads import WORKLOADS
 
-STUDIES = {"latency": latency, "parked": parked, "crowded": crowded, "core": core}
+STUDIES = {"latency": latency, "parked": parked, "crowded": crowded, "failover": failover, "core": core}
 PARTS = [*WORKLOADS, *STUDIES, "hostile"]
 
 

@@ -18,11 +18,15 @@ from tests.support.waiting import eventually, running
 
 
 @contextmanager
-def contender(name, plane, *, plugins=None, args=()):
-    """`plugins` is for Berth, and `args` for kube-scheduler."""
+def contender(name, plane, *, plugins=None, leader_election=False, args=()):
+    """`plugins` and `leader_election` are for Berth, and `args` for kube-scheduler."""
     profile = {"schedulerName": SCHEDULER}
     if name == "Berth":
-        process = Berth(plane.kubeconfig, plane.directory, config={"profiles": [profile | {"plugins": plugins or {}}]})
+        config = {
+            "profiles": [profile | {"plugins": plugins or {}}],
+            "leaderElection": {"leaderElect": leader_election},
+        }
+        process = Berth(plane.kubeconfig, plane.directory, config=config)
     elif name == "kube-scheduler":
         config = {"profiles": [profile], "clientConnection": {"qps": 5000, "burst": 5000}}
         process = plane.start_kube_scheduler(config, args=args)

@@ -34,11 +34,12 @@ async def _note_revisions(admin, first_seen):
         await asyncio.sleep(0.1)
 
 
-async def drain(saved, name, plugins):
+async def drain(saved, name, workload):
     async with fresh_plane(saved) as plane, plane.admin() as admin, watch_pending(admin) as pending:
         count, began, first_seen = len(pending.pods), time.monotonic(), {}
-        with contender(name, plane, plugins=plugins) as process:
-            bound = await pending.until_bound(count, process)
+        with contender(name, plane, plugins=workload.plugins) as process:
+            async with running(workload.meanwhile(admin)):
+                bound = await pending.until_bound(count, process)
             async with running(_note_revisions(admin, first_seen)):
                 await until_quiet(process, plane.apiserver, limit=60)
             cpu, memory = cpu_seconds(process), peak_mebibytes(process)
@@ -53,7 +54,7 @@ async def measure(name, *, runs, only):
     workload = WORKLOADS[name]
     saved = await snapshot(workload.layers)
     contenders = [each for each in workload.contenders if not only or each in only]
-    return await take_turns(contenders, lambda each: drain(saved, each, workload.plugins), runs)
+    return await take_turns(contenders, lambda each: drain(saved, each, workload), runs)
 
 
 def typical(runs):

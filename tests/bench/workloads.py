@@ -1,15 +1,19 @@
 """The clusters that the benchmark drains. Each is a function that yields manifests."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from scheduler.model.groups import POD_GROUP_LABEL
 from scheduler.sandbox import manifests as m
+from tests.bench import production
 from tests.support import daemon
 from tests.support.daemon import pod_group, required, spread
 
 NODES = 5000
 ZONES = 10
+_PRODUCTION_RUNNING = 15_000
 SCHEDULER = "contender"
 """Every contender answers to this name, so all get the very same objects."""
 
@@ -67,20 +71,22 @@ def preempt():
 
 
 def running_pod(i, *, node_count=NODES, apps=1500):
-    since = f"2025-01-01T{i // 3600 % 24:02}:{i // 60 % 60:02}:{i % 60:02}Z"
-    conditions = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
-    container = {"name": "main", "image": m.IMAGE, "imageID": m.IMAGE, "ready": True, "restartCount": 0}
-    status = {
-        "phase": "Running",
-        "startTime": since,
-        "conditions": [{"type": each, "status": "True", "lastTransitionTime": since} for each in conditions],
-        "containerStatuses": [container | {"state": {"running": {"startedAt": since}}}],
-    }
+    status = production.running_status(i)
     return pod(f"running-{i}", node=f"node-{i % node_count}", labels={"app": f"old-{i % apps}"}, status=status)
 
 
 def running():
     return map(running_pod, range(150_000))
+
+
+def production_nodes():
+    yield from production.namespaces(_PRODUCTION_RUNNING + 5000)
+    yield from map(production.node, range(NODES))
+
+
+def production_pods():
+    yield from (production.running_pod(i, NODES) for i in range(_PRODUCTION_RUNNING))
+    yield from (production.pod(_PRODUCTION_RUNNING + i, scheduler=SCHEDULER) for i in range(5000))
 
 
 def pod_group_definition():
@@ -99,6 +105,8 @@ class Workload:
     """Created in this order."""
     contenders: tuple[str, ...] = ("Berth", "kube-scheduler", "blind binder")
     plugins: dict = field(default_factory=dict)
+    meanwhile: Callable[..., Awaitable] = lambda admin: asyncio.sleep(0)
+    """Runs until the last binding."""
 
 
 WORKLOADS = {
@@ -109,6 +117,9 @@ WORKLOADS = {
     "csi": Workload((nodes, csi)),
     "preempt": Workload((nodes, preempt), ("Berth", "kube-scheduler")),
     "full": Workload((nodes, running, basic)),
+    "production": Workload(
+        (production_nodes, production_pods), meanwhile=partial(production.update_statuses, pods=_PRODUCTION_RUNNING)
+    ),
     "gangs": Workload(
         (nodes, pod_group_definition, gangs),
         ("Berth",),

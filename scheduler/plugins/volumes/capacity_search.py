@@ -66,7 +66,8 @@ class _Taken(Generic[T, K]):
 
     def has(self, slots: Indexes, pairs: Indexes) -> Mask:
         """Whether the node of each pair has taken the item beside it."""
-        return self._flags[self._start[slots] + self._pairs.place[pairs]]
+        found: Mask = self._flags[self._start[slots] + self._pairs.place[pairs]]
+        return found
 
 
 class _Offers(Generic[T, K]):
