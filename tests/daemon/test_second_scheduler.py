@@ -42,3 +42,7 @@ async def test_a_throttled_binding_is_checked_again_and_collisions_are_counted(a
     await admin.patch_status(ours, {"phase": "Failed", "reason": "OutOfcpu"})
     await reaches(daemon, "berth_kubelet_rejections_total", reason="OutOfcpu")
     assert await metric(daemon, "berth_kubelet_rejections_total") == 1
+
+    newer = await admin.create(m.pod("newer", node="n1"))
+    await admin.patch_status(newer, {"phase": "Failed", "reason": "PodFeatureUnsupported"})
+    await reaches(daemon, "berth_kubelet_rejections_total", reason="PodFeatureUnsupported")

@@ -48,7 +48,8 @@ def test_pod_fields(fields, attribute, value):
     ],
 )
 def test_a_pod_that_asks_for_something_unsupported_is_never_bound(fields, named):
-    outcome = scene(make_node("n1")).verdict(make_pod("p", **fields))
+    harness = scene(make_node("n1"), without=("DynamicResources", "GangScheduling"))
+    outcome = harness.verdict(make_pod("p", **fields))
     assert outcome.message == f"Berth does not support {named}, so it will not bind this pod"
 
 
