@@ -20,8 +20,15 @@ def simulate(
     drain: Annotated[
         Texts, typer.Option(metavar="SELECTOR", help="Remove the nodes with these labels, or of this name.")
     ] = None,
-    add_nodes: Annotated[Texts, typer.Option(metavar="NAME=N", help="Add N copies of a node.")] = None,
+    outage: Annotated[
+        Texts, typer.Option(metavar="SELECTOR", help="Make the nodes with these labels, or of this name, unreachable.")
+    ] = None,
+    add_nodes: Annotated[
+        Texts, typer.Option(metavar="NAME=N|auto", help="Add N copies of a node, or the fewest with which all fits.")
+    ] = None,
     reschedule: Annotated[Texts, typer.Option(metavar="NAMESPACE", help="Place its pods afresh.")] = None,
+    reschedule_all: Annotated[bool, typer.Option("--reschedule-all", help="Place every namespace afresh.")] = False,
+    skip_kind: Annotated[Texts, typer.Option(metavar="KIND", help="Leave out the workloads of this kind.")] = None,
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", metavar="NAME", help="For manifests that name none.")
     ] = None,
@@ -33,7 +40,7 @@ def simulate(
 ) -> None:
     """Schedule manifests without a cluster, and write nothing.
 
-    Exits 0 if every pod fits, 1 if not, and 2 for bad input.
+    Exits 0 if every pod fits, 1 if not or if a workload could not be simulated, and 2 for bad input.
     """
     files = [*(filename or ()), *(more_files or ())]
     if not files and not from_cluster:
@@ -41,15 +48,30 @@ def simulate(
     if (kubeconfig or context) and not from_cluster:
         raise typer.BadParameter("--kubeconfig and --context need --from-cluster")
 
+    from scheduler.assembly import build_profiles
     from scheduler.cli.page import print_json, progress_bar
     from scheduler.cli.simulate_page import print_simulation
+    from scheduler.config.settings import load_settings
     from scheduler.offline import simulate as offline
 
-    what_if = offline.WhatIf(drain=drain or (), add_nodes=add_nodes or (), reschedule=reschedule or ())
+    what_if = offline.WhatIf(
+        drain=drain or (),
+        outage=outage or (),
+        add_nodes=add_nodes or (),
+        reschedule=reschedule or (),
+        reschedule_all=reschedule_all,
+    )
     with offline_setup(config, kubeconfig, context, plugin) as setup, progress_bar() as bar:
-        sources = offline.Sources(files=files, cluster=setup.access if from_cluster else None, namespace=namespace)
+        sources = offline.Sources(
+            files=files, cluster=setup.access if from_cluster else None, namespace=namespace, skip_kinds=skip_kind or ()
+        )
         report, warnings = offline.simulate(
-            sources, what_if, config=setup.config, profiles=setup.profiles, progress=bar
+            sources,
+            what_if,
+            config=setup.config,
+            profiles=setup.profiles,
+            new_profiles=lambda: build_profiles(setup.config, load_settings(plugin=plugin).plugin),
+            progress=bar,
         )
     print_warnings(warnings)
     if output is Output.JSON:

@@ -81,7 +81,7 @@ def read_file(path: Path, *, max_bytes: int, kinds: Kinds = None) -> Iterator[Do
 
 
 def parse_documents(text: str, *, file: str, kinds: Kinds = None) -> Iterator[Document]:
-    """Yields every document that is not empty. Objects that are not of `kinds` may keep only apiVersion and kind."""
+    """Yields every document that is not empty. Objects that are not of `kinds` may keep only identity and owners."""
     # Files joined with `cat` keep their byte order marks.
     text = text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").replace("\n\ufeff", "\n")
     text = text.rstrip("\x1a")

@@ -12,6 +12,8 @@ MAX_OBJECT_VALUES = 1_000_000
 MAX_ALIASED_CHARACTERS = 64 * MIB
 MAX_ALIASED_VALUES = 1_000_000
 
+_IDENTITY = ("name", "generateName", "namespace", "uid", "resourceVersion", "ownerReferences")
+
 Kinds = Container[str] | None
 """The kinds that the caller reads. None means all of them."""
 
@@ -22,11 +24,26 @@ def is_object(value: Any) -> bool:
 
 
 def trimmed(value: Any, kinds: Kinds) -> Any:
-    """Cuts an object of a kind that the caller does not read down to its apiVersion and kind, to save memory."""
+    """To save memory, cuts an object down to its identity and owners if it is not read and holds no pod template."""
     kind = value.get("kind") if type(value) is dict and "metadata" in value else None
-    if kinds is None or type(kind) is not str or kind in kinds or "items" in value:
+    if kinds is None or type(kind) is not str or kind in kinds or "items" in value or holds_pod_template(value):
         return value
-    return {"apiVersion": value.get("apiVersion"), "kind": kind}
+    metadata = value["metadata"] if type(value["metadata"]) is dict else {}
+    kept = {key: metadata[key] for key in _IDENTITY if key in metadata}
+    return {"apiVersion": value.get("apiVersion"), "kind": kind, "metadata": kept}
+
+
+def holds_pod_template(body: dict[str, Any]) -> bool:
+    """Whether a list of `containers` stands anywhere below the object's top level, outside metadata and status."""
+    left = [part for key, part in body.items() if key not in ("metadata", "status")]
+    while left:
+        if type(value := left.pop()) is list:
+            left += value
+        elif type(value) is dict:
+            if type(containers := value.get("containers")) is list and any(type(each) is dict for each in containers):
+                return True
+            left += value.values()
+    return False
 
 
 def is_deeper(value: Any, levels: int) -> bool:

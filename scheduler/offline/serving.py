@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from scheduler.engine.profile import Profile
 from scheduler.framework import Claim, Cluster, Pod, StorageClass
 from scheduler.model.groups import POD_GROUP_LABEL
-from scheduler.offline.manifests import Manifest
 from scheduler.plugins.volumes.claims import SELECTED_NODE
 
 PROMPT_SECONDS = 10.0
@@ -52,15 +51,6 @@ def gang_notes(pods: Iterable[Pod], profiles: Sequence[Profile]) -> list[str]:
     if any(POD_GROUP_LABEL in pod.labels and "Coscheduling" not in profile_for(pod, profiles).plugins for pod in pods):
         return [f"The label {POD_GROUP_LABEL} is ignored: pass a --config that enables Coscheduling."]
     return []
-
-
-def job_notes(manifests: Iterable[Manifest]) -> list[str]:
-    """The Job controller turns `spec.scheduling` into a native PodGroup, which is not done offline."""
-    jobs = [str(each) for each in manifests if each.kind == "Job" and each.spec.get("scheduling")]
-    if not jobs:
-        return []
-    which = jobs[0] + (f" and {len(jobs) - 1} more" if len(jobs) > 1 else "")
-    return [f"spec.scheduling of {which} is not simulated: new pods are placed one by one, not as a gang."]
 
 
 def is_node_bound(pod: Pod) -> bool:

@@ -57,9 +57,15 @@ def test_the_json_output_is_this(simulate):
         ],
         "victims": [],
         "resources": usage,
-        "nodes": [{"name": "n1", "idle": False, "resources": usage}],
+        "nodes": [{"name": "n1", "idle": False, "resources": usage, "unreachable": False}],
         "skipped": {"Secret": 1},
         "notes": [],
+        "extendedResources": [],
+        "incomplete": [],
+        "addedNodes": [],
+        "incurable": [],
+        "outage": None,
+        "rescheduling": None,
     }
 
 
@@ -199,6 +205,9 @@ def test_rescheduling_moves_one_namespace(simulate):
         (["--add-nodes", "a1=999999"], "at most 20,000"),
         (["--add-nodes", "nope=1"], 'there is no node "nope" to copy'),
         (["--reschedule", "teams"], 'did you mean "team"?'),
+        (["--reschedule", "all"], "use --reschedule-all"),
+        (["--outage", "zone=a"], f'--outage: no node matches "zone=a"; did you mean "{m.ZONE}=a"?'),
+        (["--add-nodes", "nope=auto"], 'there is no node "nope" to copy'),
         (["--context", "prod"], "need --from-cluster"),
         (["-f", "absent.yaml"], "absent.yaml: cannot be read"),
     ],

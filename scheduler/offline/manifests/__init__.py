@@ -5,6 +5,7 @@
 
 from scheduler.offline.manifests.expansion import Expansion, expand
 from scheduler.offline.manifests.manifest import Manifest
+from scheduler.offline.manifests.ownership import leave_out_owners
 from scheduler.offline.manifests.reading import Reading, adopt, read_manifests
 
-__all__ = ["Expansion", "Manifest", "Reading", "adopt", "expand", "read_manifests"]
+__all__ = ["Expansion", "Manifest", "Reading", "adopt", "expand", "leave_out_owners", "read_manifests"]

@@ -15,6 +15,7 @@ from scheduler.offline.manifests import budgets, claims, workloads
 from scheduler.offline.manifests.admission import Admission
 from scheduler.offline.manifests.checks import check_node
 from scheduler.offline.manifests.manifest import CORE_KINDS, Key, Manifest, copied, uid_of
+from scheduler.offline.manifests.operators import OPERATORS
 
 MAX_NEW_OBJECTS = 500_000
 
@@ -26,6 +27,7 @@ _KEPT_ONCE_STORED = ("PersistentVolume", "PersistentVolumeClaim")
 class Expansion:
     objects: list[Manifest]
     """In the order given, then those created."""
+    notes: list[str]
     warnings: list[Problem]
     finished: list[Manifest]
     """The pods that have succeeded or failed. They hold no room, but may count for their gang."""
@@ -48,6 +50,7 @@ class _Cluster:
         self._errors: list[Problem] = []
         self._warnings: list[Problem] = []
         self._created = 0
+        self._grouped_jobs: list[Manifest] = []
         for manifest in manifests:
             self._apply(replace(manifest, body=copied(manifest.body)))
         self._admission = Admission(self._objects.values())
@@ -60,6 +63,7 @@ class _Cluster:
             with self._collecting_errors():
                 self._store(manifest)
         raise_if_any(self._errors)
+        self._run_operators()
         self._run_controllers()
         raise_if_any(self._errors)
         self._bind_claims()
@@ -68,7 +72,7 @@ class _Cluster:
         raise_if_any(self._errors)
         read = [each for each in self._objects.values() if each.custom or each.kind in _SCHEDULED_KINDS]
         finished = [pod for key, pod in self._finished.items() if key not in self._objects]
-        return Expansion(read, self._warnings + self._admission.warnings, finished)
+        return Expansion(read, self._notes(), self._warnings + self._admission.warnings, finished)
 
     def _all(self, *kinds: str) -> list[Manifest]:
         return [manifest for key, manifest in self._objects.items() if key[0] in kinds]
@@ -112,6 +116,12 @@ class _Cluster:
         manifest.decoded(CORE_KINDS)
         self._objects[manifest.key] = manifest
 
+    def _run_operators(self) -> None:
+        for workload in self._all(*OPERATORS):
+            if "deletionTimestamp" not in workload.metadata:
+                with self._collecting_errors():
+                    self._create(workload, OPERATORS[workload.kind].run(workload, self._objects.__contains__))
+
     def _run_controllers(self) -> None:
         nodes = [decode_node(msgspec.json.encode(node.body)) for node in self._all("Node")]
         for workload in self._all(*workloads.CONTROLLERS):
@@ -120,11 +130,25 @@ class _Cluster:
             if is_managed or workload.key not in self._objects or "deletionTimestamp" in workload.metadata:
                 continue
             with self._collecting_errors():
-                for created in workloads.CONTROLLERS[workload.kind](workload, self._existing(workload, nodes)):
-                    self._created += 1
-                    if self._created > MAX_NEW_OBJECTS:
-                        raise workload.error((), f"the workloads expand to over {MAX_NEW_OBJECTS:,} objects")
-                    self._store(created)
+                objects = workloads.CONTROLLERS[workload.kind](workload, self._existing(workload, nodes))
+                if self._create(workload, objects) and workload.kind == "Job" and workload.spec.get("scheduling"):
+                    self._grouped_jobs.append(workload)
+
+    def _create(self, workload: Manifest, objects: Iterable[Manifest]) -> int:
+        """Returns how many there were."""
+        before = self._created
+        for created in objects:
+            self._created += 1
+            if self._created > MAX_NEW_OBJECTS:
+                raise workload.error((), f"the workloads expand to over {MAX_NEW_OBJECTS:,} objects")
+            self._store(created)
+        return self._created - before
+
+    def _notes(self) -> list[str]:
+        if not (jobs := self._grouped_jobs):
+            return []
+        named = f"{jobs[0]} and {len(jobs) - 1:,} more" if jobs[1:] else jobs[0]
+        return [f"spec.scheduling is not simulated for {named}: the pods are placed one by one, with no PodGroup."]
 
     def _existing(self, workload: Manifest, nodes: list[Node]) -> workloads.Existing:
         selector = workloads.selector_of(workload)

@@ -74,6 +74,10 @@ class Manifest:
         return self.metadata.get("labels") or {}
 
     @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.get("annotations") or {}
+
+    @property
     def spec(self) -> Json:
         return self.body.get("spec") or {}
 

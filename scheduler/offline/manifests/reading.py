@@ -3,18 +3,20 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
 from scheduler.config.documents import STDIN, Document, read_file
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
-from scheduler.config.limits import MIB
+from scheduler.config.limits import MIB, holds_pod_template
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 from scheduler.model.resource import Resource
 from scheduler.offline.manifests.manifest import CORE_KINDS, Json, Manifest, uid_of
+from scheduler.offline.manifests.operators import OPERATORS
 from scheduler.offline.manifests.schema import SchemaCheck
+from scheduler.offline.manifests.workloads import CONTROLLERS
 
 MAX_BYTES = 512 * MIB
 MAX_ERRORS = 10_000
@@ -31,6 +33,8 @@ API_VERSIONS = {resource.kind: resource.api_version for resource in _BUILT_IN} |
 """The kinds that affect scheduling."""
 
 _CLUSTER_WIDE = {"PriorityClass", "RuntimeClass", *(each.kind for each in _BUILT_IN if not each.namespaced)}
+# A ControllerRevision only records a template. A TrainJob creates pods, but keeps their template in another object.
+_CREATES_PODS = {"ControllerRevision.apps": False, "TrainJob.trainer.kubeflow.org": True}
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -41,14 +45,25 @@ class Reading:
     manifests: list[Manifest] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     """How many objects of each other kind there were."""
+    unexpanded: list[Manifest] = field(default_factory=list)
+    """The metadata of the objects that hold a pod template, but whose controller is not known here."""
+    other_owned: list[Manifest] = field(default_factory=list)
+    """The metadata of the skipped objects that have an owner."""
     warnings: list[Problem] = field(default_factory=list)
 
 
 def read_manifests(
-    sources: Iterable[str | Path], *, namespace: str = "default", watched: Iterable[Resource] = ()
+    sources: Iterable[str | Path],
+    *,
+    namespace: str = "default",
+    watched: Iterable[Resource] = (),
+    skip_kinds: Iterable[str] = (),
 ) -> Reading:
-    """Each source is a file, a directory to search at any depth, or `-` for standard input. Plugins read `watched`."""
-    reader = _Reader(namespace, watched)
+    """Each source is a file, a directory to search at any depth, or `-` for standard input. Plugins read `watched`.
+
+    Workloads of `skip_kinds` are only counted.
+    """
+    reader = _Reader(namespace, watched, skip_kinds)
     for source in dict.fromkeys(map(str, sources)):
         if source != "-" and os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
             reader.add_directory(Path(source))
@@ -67,9 +82,10 @@ def adopt(
 
 
 class _Reader:
-    def __init__(self, namespace: str, watched: Iterable[Resource]) -> None:
+    def __init__(self, namespace: str, watched: Iterable[Resource], skip_kinds: Iterable[str] = ()) -> None:
+        self._skip_kinds = {kind.lower() for kind in skip_kinds}
         self._watched = {(each.api_version, each.kind): each for each in watched}
-        self._kinds = {*API_VERSIONS, *(kind for _, kind in self._watched)}
+        self._kinds = {*API_VERSIONS, *OPERATORS, *(kind for _, kind in self._watched)}
         self._namespace = namespace
         self._reading = Reading()
         self._errors: list[Problem] = []
@@ -107,16 +123,56 @@ class _Reader:
                     self._reading.warnings.append(document.problem((), "is not a Kubernetes object and is skipped"))
                 elif wrong := _wrong_header(document):
                     self._errors.append(wrong)
-                elif API_VERSIONS.get(value["kind"]) == value["apiVersion"]:
-                    self._add(document)
-                elif custom := self._watched.get((value["apiVersion"], value["kind"])):
-                    self._add(document, custom)
-                elif read := self._other_version(value["apiVersion"], value["kind"]):
-                    cause = f"the plugins read {value['kind']} only in {read}"
-                    self._errors.append(document.problem(("apiVersion",), cause, f"use {read}"))
                 else:
-                    group = f".{_group(value['apiVersion'])}" if value["kind"] in API_VERSIONS else ""
-                    self._reading.skipped[value["kind"] + group] += 1
+                    self._add_object(document)
+
+    def _add_object(self, document: Document) -> None:
+        kind, version = document.value["kind"], document.value["apiVersion"]
+        qualified = f"{kind}.{_group(version)}"
+        built_in = API_VERSIONS.get(kind) == version
+        operator = OPERATORS[kind] if kind in OPERATORS and OPERATORS[kind].group == _group(version) else None
+        known = built_in or operator is not None
+        name = qualified if not known and (kind in API_VERSIONS or kind in OPERATORS) else kind
+        waived = not self._skip_kinds.isdisjoint((name.lower(), qualified.lower()))
+        custom = None if built_in else self._watched.get((version, kind))
+        if built_in and not (waived and kind in CONTROLLERS):
+            self._add(document, lambda check: check.checked_copy(kind))
+            return
+        if custom:
+            self._add(document, SchemaCheck.checked_metadata, custom)
+        elif not built_in and (read := self._other_version(version, kind)):
+            cause = f"the plugins read {kind} only in {read}"
+            self._errors.append(document.problem(("apiVersion",), cause, f"use {read}"))
+        if operator and not waived:
+            self._add(document, lambda check: check.checked_part(operator.shape))
+            return
+        if not custom:
+            self._reading.skipped[name] += 1
+        creates_pods = not waived and _CREATES_PODS.get(qualified, holds_pod_template(document.value))
+        self._add_metadata(document, name, unexpanded=creates_pods)
+
+    def _add_metadata(self, document: Document, kind: str, *, unexpanded: bool) -> None:
+        """Nothing else is read of this object, so a fault in it is no error."""
+        given = document.value.get("metadata")
+        given = given if isinstance(given, dict) else {}
+        references = given.get("ownerReferences")
+        owners = [
+            {key: str(owner.get(key)) for key in ("kind", "name", "uid")}
+            for owner in (references if isinstance(references, list) else ())
+            if isinstance(owner, dict)
+        ]
+        metadata = {
+            "name": str(given.get("name") or given.get("generateName") or ""),
+            "namespace": str(given.get("namespace") or self._namespace),
+            "uid": str(given.get("uid") or ""),
+            "ownerReferences": owners,
+        }
+        body = {"apiVersion": document.value["apiVersion"], "kind": kind, "metadata": metadata}
+        manifest = Manifest(body, replace(document, value=body), stored=_is_stored(document))
+        if unexpanded:
+            self._reading.unexpanded.append(manifest)
+        if owners:
+            self._reading.other_owned.append(manifest)
 
     def _other_version(self, version: str, kind: str) -> str | None:
         return next((its for its, each in self._watched if each == kind and _group(its) == _group(version)), None)
@@ -130,11 +186,10 @@ class _Reader:
             wanted = (name for name in sorted(files) if name.lower().endswith(_SUFFIXES) and not name.startswith("."))
             yield from (Path(parent, name) for name in wanted)
 
-    def _add(self, document: Document, custom: Resource | None = None) -> None:
-        kind, given = document.value["kind"], document.value.get("metadata")
-        stored = isinstance(given, dict) and bool(given.get("uid") and given.get("resourceVersion"))
+    def _add(self, document: Document, checked: Callable[[SchemaCheck], Json], custom: Resource | None = None) -> None:
+        kind, stored = document.value["kind"], _is_stored(document)
         check = SchemaCheck(document, stored=stored)
-        body = check.checked_metadata() if custom else check.checked_copy(kind)
+        body = checked(check)
         self._reading.warnings += check.warnings
         if check.errors:
             self._errors += check.errors
@@ -163,6 +218,11 @@ def _not_empty(documents: Iterator[Document], path: Path) -> Iterator[Document]:
     if (first := next(documents, None)) is None:
         raise InputError(Problem(Place(STDIN if str(path) == "-" else str(path)), "is empty"))
     return chain([first], documents)
+
+
+def _is_stored(document: Document) -> bool:
+    metadata = document.value.get("metadata")
+    return isinstance(metadata, dict) and bool(metadata.get("uid") and metadata.get("resourceVersion"))
 
 
 def _group(api_version: str) -> str:

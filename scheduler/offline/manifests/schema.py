@@ -1,12 +1,17 @@
 """Checks a manifest's fields and types against the API's schema, as the Kubernetes client describes it."""
 
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
 from scheduler.config.documents import Document
 from scheduler.config.errors import FieldPath, Problem, closest, describe
+from scheduler.config.limits import holds_pod_template
 from scheduler.model.quantity import nanos
 from scheduler.offline.manifests.manifest import Json
+
+Shape = str | Sequence["Shape"] | Mapping[str, "Shape"]
+"""Some fields of a custom resource: the name of a type, a list of one shape, or shapes by key, with `*` for any."""
 
 _AMOUNTS = "dict(str, quantity)"
 
@@ -15,6 +20,7 @@ _OVERRIDES: dict[str, dict[str, str]] = {
     "V1ResourceRequirements": {"limits": _AMOUNTS, "requests": _AMOUNTS},
     "V1VolumeResourceRequirements": {"limits": _AMOUNTS, "requests": _AMOUNTS},
     "V1PodSpec": {"overhead": _AMOUNTS},
+    "V1JobSpec": {"scheduling": "object"},
     "V1Overhead": {"podFixed": _AMOUNTS},
     "V1NodeStatus": {"allocatable": _AMOUNTS, "capacity": _AMOUNTS},
     "V1ContainerStatus": {"allocatedResources": _AMOUNTS},
@@ -69,6 +75,35 @@ class SchemaCheck:
         """For a kind whose other fields are not known here."""
         body: Json = self._document.value
         return body | {"metadata": self._value(body.get("metadata") or {}, "V1ObjectMeta", ("metadata",))}
+
+    def checked_part(self, shape: Shape) -> Json:
+        """Keeps only the fields that `shape` lists."""
+        body: Json = self._part(self._document.value, shape, ())
+        return body
+
+    def _part(self, value: Any, shape: Shape, path: FieldPath) -> Any:
+        if isinstance(shape, str):
+            return self._value(value, shape, path)
+        if not isinstance(value, dict if isinstance(shape, Mapping) else list):
+            self._mismatch(value, "a mapping" if isinstance(shape, Mapping) else "a list", path)
+            return value
+        if isinstance(shape, Mapping):
+            return self._listed_fields(value, shape, path)
+        return [self._part(item, shape[0], (*path, at)) for at, item in enumerate(value) if item is not None]
+
+    def _listed_fields(self, value: Any, shape: Mapping[str, Shape], path: FieldPath) -> Json:
+        result = {}
+        for key, member in value.items():
+            if wanted := shape.get(key) or shape.get("*"):
+                if member is not None:
+                    result[key] = self._part(member, wanted, (*path, key))
+            elif not self._stored:
+                # Most other fields are valid, but passing over one of these two sorts would leave pods out.
+                meant = closest(key, shape, cutoff=_MISSPELT)
+                if meant or holds_pod_template({key: member}):
+                    fix = f'did you mean "{meant}"?' if meant else "check its name and indentation"
+                    self.errors.append(self._document.problem((*path, key), "unknown field", fix))
+        return result
 
     def _value(self, value: Any, wanted: str, path: FieldPath) -> Any:
         if wanted in _SCALARS:

@@ -2,11 +2,12 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
 
+from scheduler.config.errors import FieldPath
 from scheduler.model.node import Node, Toleration, untolerated
 from scheduler.model.rules import AffinityFields
 from scheduler.model.selectors import Selector, SelectorFields
@@ -80,8 +81,8 @@ def new_pod(owner: Manifest, name: str, labels: dict[str, str] | None = None) ->
     return pod
 
 
-def _revision(workload: Manifest) -> str:
-    return hashlib.sha256(msgspec.json.encode(template_of(workload), order="sorted")).hexdigest()[:10]
+def revision_of(template: Json) -> str:
+    return hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:10]
 
 
 def _free_names(owner: Manifest, existing: Existing, how_many: int) -> Iterator[str]:
@@ -101,7 +102,7 @@ def _deployment(workload: Manifest, existing: Existing) -> Iterator[Manifest]:
     else:
         # A dump may hold the pods without their ReplicaSet, which default spreading needs.
         hashes = (pod.labels[TEMPLATE_HASH] for pod in existing.pods if TEMPLATE_HASH in pod.labels)
-        revision = next(hashes, None) or _revision(workload)
+        revision = next(hashes, None) or revision_of(template_of(workload))
         spec = {key: workload.spec[key] for key in ("replicas", "selector", "template") if key in workload.spec}
         name = f"{workload.name}-{revision}"
         current = workload.derive("ReplicaSet", name, {"spec": spec}, at=(), api_version="apps/v1")
@@ -120,32 +121,41 @@ def _newness(replica_set: Manifest) -> tuple[int, str, int]:
 
 def _stateful_set(workload: Manifest, existing: Existing) -> Iterator[Manifest]:
     start = workload.spec.get("ordinals", {}).get("start", 0)
-    revision = workload.status.get("updateRevision") or f"{workload.name}-{_revision(workload)}"
+    revision = workload.status.get("updateRevision") or f"{workload.name}-{revision_of(template_of(workload))}"
     for ordinal in range(start, start + count(workload, "replicas")):
         name = f"{workload.name}-{ordinal}"
         if existing.is_taken(("Pod", workload.namespace, name)):
             continue
-        labels = {
-            "statefulset.kubernetes.io/pod-name": name,
-            "apps.kubernetes.io/pod-index": str(ordinal),
-            "controller-revision-hash": revision,
-        }
-        pod = new_pod(workload, name, labels)
-        volumes = {}
-        for index, template in enumerate(workload.spec.get("volumeClaimTemplates", ())):
-            at = ("spec", "volumeClaimTemplates", index)
-            if not (volume := template.get("metadata", {}).get("name")):
-                raise workload.error((*at, "metadata", "name"), "this field is required")
-            parts = {key: template[key] for key in ("metadata", "spec") if key in template}
-            claim = workload.derive("PersistentVolumeClaim", f"{volume}-{name}", parts, at=at)
+        pod = new_pod(workload, name, stateful_labels(workload.name, ordinal, revision))
+        for claim in claims_of_replica(workload, pod, workload.spec.get("volumeClaimTemplates", ()), at=("spec",)):
             claim.metadata["labels"] = claim.labels | workload.spec["selector"].get("matchLabels", {})
-            volumes[volume] = {"name": volume, "persistentVolumeClaim": {"claimName": claim.name}}
             if not existing.is_taken(claim.key):
                 yield claim
-        if volumes:
-            others = (each for each in pod.spec.get("volumes", ()) if each.get("name") not in volumes)
-            pod.spec["volumes"] = [*volumes.values(), *others]
         yield pod
+
+
+def stateful_labels(stateful_set: str, ordinal: int, revision: str) -> dict[str, str]:
+    return {
+        "statefulset.kubernetes.io/pod-name": f"{stateful_set}-{ordinal}",
+        "apps.kubernetes.io/pod-index": str(ordinal),
+        "controller-revision-hash": revision,
+    }
+
+
+def claims_of_replica(workload: Manifest, pod: Manifest, templates: Iterable[Json], *, at: FieldPath) -> list[Manifest]:
+    """Makes the pod's claims from the `volumeClaimTemplates` of the mapping at `at`, and adds them to its volumes."""
+    claims, volumes = [], {}
+    for index, template in enumerate(templates):
+        path = (*at, "volumeClaimTemplates", index)
+        if not (volume := template.get("metadata", {}).get("name")):
+            raise workload.error((*path, "metadata", "name"), "this field is required")
+        parts: Json = {key: template[key] for key in ("metadata", "spec") if key in template}
+        claims.append(workload.derive("PersistentVolumeClaim", f"{volume}-{pod.name}", parts, at=path))
+        volumes[volume] = {"name": volume, "persistentVolumeClaim": {"claimName": claims[-1].name}}
+    if volumes:
+        others = (each for each in pod.spec.get("volumes", ()) if each.get("name") not in volumes)
+        pod.spec["volumes"] = [*volumes.values(), *others]
+    return claims
 
 
 def _job(workload: Manifest, existing: Existing) -> Iterator[Manifest]:
@@ -181,8 +191,8 @@ def _daemon_set(workload: Manifest, existing: Existing) -> Iterator[Manifest]:
     selector = Selector.of(spec.get("nodeSelector", {}))
     node_affinity = {"nodeAffinity": spec.get("affinity", {}).get("nodeAffinity", {})}
     required = msgspec.convert(node_affinity, AffinityFields).node_affinity.canonical().required
-    served = {_daemon_node(pod) for pod in existing.active}
-    revision = {"controller-revision-hash": _revision(workload), "pod-template-generation": "1"}
+    served = {daemon_node(pod) for pod in existing.active}
+    revision = {"controller-revision-hash": revision_of(template_of(workload)), "pod-template-generation": "1"}
     for node in existing.nodes:
         if (
             node.name in served
@@ -202,7 +212,7 @@ def _daemon_set(workload: Manifest, existing: Existing) -> Iterator[Manifest]:
         yield pod
 
 
-def _daemon_node(pod: Manifest) -> str | None:
+def daemon_node(pod: Manifest) -> str | None:
     """The node that a DaemonSet's pod is on, or is waiting for."""
     terms = pod.spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {}).get("nodeSelectorTerms", ())
     named = (name for term in terms for field in term.get("matchFields", ()) for name in field.get("values", ()))

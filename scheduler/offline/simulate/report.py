@@ -36,6 +36,41 @@ class NodeResult(Record):
     idle: bool
     """It holds no pods but those of DaemonSets and static ones."""
     resources: dict[str, Usage]
+    unreachable: bool = False
+
+
+class LeftOut(Record):
+    kind: str
+    namespace: str
+    name: str
+    reason: str
+
+
+class AddedNodes(Record):
+    copy_of: str
+    count: int
+    auto: bool
+
+
+class Incurable(Record):
+    namespace: str
+    name: str
+    message: str
+    """Why it does not run even when there are copies to spare."""
+
+
+class Outage(Record):
+    """Each list holds pods, as NAMESPACE/NAME."""
+
+    staying: list[str]
+    need_force_delete: list[str]
+    placed_on_unreachable: list[str]
+
+
+class Rescheduling(Record):
+    nodes_in_use_before: int
+    nodes_in_use_after: int
+    pods_moved: int
 
 
 class Simulation(Record, kw_only=True):
@@ -46,3 +81,14 @@ class Simulation(Record, kw_only=True):
     nodes: list[NodeResult]
     skipped: dict[str, int] = {}
     notes: list[str] = []
+    extended_resources: list[str] = []
+    incomplete: list[LeftOut] = []
+    added_nodes: list[AddedNodes] = []
+    incurable: list[Incurable] = []
+    outage: Outage | None = None
+    rescheduling: Rescheduling | None = None
+
+    @property
+    def not_running(self) -> list[PodResult]:
+        stranded = set(self.outage.placed_on_unreachable if self.outage else ())
+        return [pod for pod in self.pods if not pod.node or f"{pod.namespace}/{pod.name}" in stranded]

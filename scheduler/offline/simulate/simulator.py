@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -15,11 +15,13 @@ from scheduler.model.kinds import AnyObject
 from scheduler.offline.engine import OfflineEngine
 from scheduler.offline.manifests import Manifest
 from scheduler.offline.serving import gang_notes, is_node_bound, profile_for, unbound_claims
-from scheduler.offline.simulate.report import Eviction, NodeResult, PodResult, Simulation, Usage
+from scheduler.offline.simulate.report import Eviction, LeftOut, NodeResult, Outage, PodResult, Simulation, Usage
+from scheduler.offline.simulate.what_if import Changed, PodName
 
 Progress = Callable[[str, int, int | None], None]
 """Told the stage, how much of it is done, and out of how much if that is known."""
 
+_DAY = 86_400
 _NO_NODES = (
     "There are no nodes. Add a file of them (`kubectl get nodes -o yaml > nodes.yaml`, then -f nodes.yaml), "
     "or pass --from-cluster."
@@ -37,14 +39,15 @@ class Simulator:
         objects: Sequence[Manifest],
         config: Config,
         profiles: Sequence[Profile],
-        *,
-        previous_nodes: Mapping[tuple[str, str], str],
+        changed: Changed,
     ) -> None:
+        self._changed = changed
         self._profiles = profiles
         self._offline = OfflineEngine(profiles, config, now=int(time.time()))
         self._engine = self._offline.engine
         self._cluster = self._engine.cluster
         self._results: dict[str, PodResult] = {}
+        self._pods: dict[str, Pod] = {}
         self._victims: list[Eviction] = []
         pending: list[Pod] = []
         self._notes: list[str] = []
@@ -53,11 +56,31 @@ class Simulator:
                 pending.append(item)
             else:
                 self._engine.put(item)
+        self._lost = [
+            pod
+            for pod in self._engine.cache.pods.values()
+            if not self._cluster.find_node(pod.node_name) and not is_node_bound(pod)
+        ]
+        for pod in pending:
+            if (pod.namespace, pod.name) in changed.terminating:
+                self._engine.put(self._left_behind(pod))
         self._notes += gang_notes(pending, profiles) + self._node_notes()
         self._offline.release_unused()
         # On a new node, DaemonSets' pods get in before the others.
         for pod in sorted(pending, key=lambda pod: (not is_node_bound(pod), pod.created or math.inf)):
-            self._enqueue(pod, previous_nodes.get((pod.namespace, pod.name)))
+            self._enqueue(pod, changed.previous_nodes.get((pod.namespace, pod.name)))
+
+    def _left_behind(self, pod: Pod) -> Pod:
+        """The pod that this one replaces, long past its grace period. It still counts for affinity rules."""
+        return replace(
+            pod,
+            name=f"{pod.name}-terminating",
+            uid=f"{pod.uid}-terminating",
+            node_name=self._changed.previous_nodes[pod.namespace, pod.name],
+            deleted=self._offline.now - _DAY,
+            claims=tuple(use for use in pod.claims if not use.ephemeral),
+            device_claims=(),
+        )
 
     def _decoded(self, manifests: Sequence[Manifest]) -> Iterator[AnyObject]:
         kinds = watched_kinds(self._profiles)
@@ -72,11 +95,11 @@ class Simulator:
     def _node_notes(self) -> list[str]:
         if not self._cluster.node_count:
             return [_NO_NODES]
-        lost = [pod for pod in self._engine.cache.pods.values() if not self._cluster.find_node(pod.node_name)]
-        first = lost and f"such as {lost[0]} on {lost[0].node_name}"
-        return [f"{len(lost)} pod(s) name a node that is not there and are left out, {first}."] if lost else []
+        fix = "Add their nodes to the input, or place them again with --drain NODE or --reschedule."
+        return [f"{len(self._lost)} pod(s) name a node that is not there and are left out. {fix}"] if self._lost else []
 
     def _enqueue(self, pod: Pod, previous_node: str | None) -> None:
+        self._pods[pod.uid] = pod
         self._results.setdefault(pod.uid, PodResult(pod.namespace, pod.name, previous_node=previous_node))
         self._engine.put(replace(pod, scheduler_name=profile_for(pod, self._profiles).name))
 
@@ -100,6 +123,31 @@ class Simulator:
             self._notes.append(f"{unbound[0]} Add the StorageClass or the PersistentVolume to the input.{others}")
         return self._report()
 
+    def shortfall(self) -> tuple[int, int]:
+        """After the run, how many pods more nodes might still help, and the most of them that must start together."""
+        waiting = {uid: pod for uid, pod in self._pods.items() if not (self._runs(uid) or is_node_bound(pod))}
+        total, largest = len(waiting), 1
+        while waiting:
+            entry = self._engine.entry_of(waiting.popitem()[1])
+            unit = self._engine.unit_of(entry.pod) if entry else []
+            largest = max(largest, len(unit))
+            for member in unit:
+                waiting.pop(member.uid, None)
+        return total, largest
+
+    def _runs(self, uid: str) -> bool:
+        node = self._results[uid].node
+        return node is not None and node not in self._changed.unreachable
+
+    def _outage(self) -> Outage:
+        def names(pods: Iterable[PodName]) -> list[str]:
+            return sorted("/".join(pod) for pod in pods)
+
+        changed = self._changed
+        there = (self._pods[uid] for uid, each in self._results.items() if each.node in changed.unreachable)
+        placed = ((pod.namespace, pod.name) for pod in there if not is_node_bound(pod))
+        return Outage(names(changed.staying), names(changed.force_deleted), names(placed))
+
     def _unplaced(self, outcome: Unplaced) -> None:
         self._results[outcome.pod.uid].message = outcome.message
         for pod, _ in outcome.victims:
@@ -118,20 +166,38 @@ class Simulator:
         cluster = self._cluster
         rows = sorted(cluster.nodes.nonzero()[0].tolist(), key=lambda row: cluster.node(row).name)
         asked = {name for pod in self._engine.cache.pods.values() for name in pod.requests.amounts}
-        names = list(dict.fromkeys(["cpu", "memory", "pods", *sorted(asked)]))
+        needed = {name for pod in self._pods.values() if not is_node_bound(pod) for name in pod.requests.amounts}
+        names = list(dict.fromkeys(["cpu", "memory", "pods", *sorted(asked | needed)]))
         columns = {name: (cluster.requested(name).tolist(), cluster.allocatable(name).tolist()) for name in names}
         nodes = [
             NodeResult(
                 name=cluster.node(row).name,
                 idle=all(map(is_node_bound, cluster.pods_on(cluster.node(row).name))),
                 resources={name: Usage(int(used[row]), int(room[row])) for name, (used, room) in columns.items()},
+                unreachable=cluster.node(row).name in self._changed.unreachable,
             )
             for row in rows
         ]
+        rows = [row for row, node in zip(rows, nodes, strict=True) if not node.unreachable]
         totals = {
             name: Usage(sum(int(used[row]) for row in rows), sum(int(room[row]) for row in rows))
             for name, (used, room) in columns.items()
         }
         pods = sorted(self._results.values(), key=lambda result: (result.namespace, result.name))
-        fits = bool(nodes) and all(result.node for result in pods)
-        return Simulation(fits=fits, pods=pods, victims=self._victims, resources=totals, nodes=nodes, notes=self._notes)
+        lost = [
+            LeftOut("Pod", pod.namespace, pod.name, f"its node {pod.node_name} is not in the input")
+            for pod in self._lost
+        ]
+        report = Simulation(
+            fits=False,
+            pods=pods,
+            victims=self._victims,
+            resources=totals,
+            nodes=nodes,
+            notes=self._notes,
+            extended_resources=sorted(name for name in needed if "/" in name),
+            incomplete=lost,
+            outage=self._outage() if self._changed.unreachable else None,
+        )
+        report.fits = bool(nodes) and not report.not_running
+        return report

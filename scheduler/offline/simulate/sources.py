@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from scheduler.engine.profile import Profile, watched_kinds
 from scheduler.model import resource as kinds
 from scheduler.model.kinds import is_optional, resources_of
 from scheduler.model.resource import Resource
 from scheduler.offline.live import DEFAULTING_INPUTS, Access, connect, permissions
-from scheduler.offline.manifests import Reading, read_manifests
+from scheduler.offline.manifests import Reading, leave_out_owners, read_manifests
 from scheduler.offline.outside import refresh_once
 
 _FOR_EXPANDING = (
@@ -28,20 +29,30 @@ class Sources:
     cluster: Access | None = None
     namespace: str | None = None
     """For the objects in files that name none."""
+    skip_kinds: Sequence[str] = ()
 
 
 async def read_sources(sources: Sources, profiles: Sequence[Profile]) -> tuple[Reading, list[str]]:
-    """Also gives the plugins their outside data. Returns notes on what could not be had."""
+    """Also returns notes on what could not be had."""
     watched = [resource for kind in watched_kinds(profiles) for resource in resources_of(kind)]
+    read_files = partial(read_manifests, sources.files, watched=watched, skip_kinds=sources.skip_kinds)
     if sources.cluster is None:
-        reading = read_manifests(sources.files, namespace=sources.namespace or "default", watched=watched)
-        return reading, await refresh_once(profiles, None)
+        reading = read_files(namespace=sources.namespace or "default")
+        return reading, leave_out_owners(reading)
     async with connect(sources.cluster) as live:
-        reading = read_manifests(sources.files, namespace=sources.namespace or live.namespace, watched=watched)
+        reading = read_files(namespace=sources.namespace or live.namespace)
         reading.manifests[:0] = await live.manifests(_FOR_EXPANDING, kinds=watched_kinds(profiles))
         live.require(kind.resource for kind in watched_kinds(profiles) if not is_optional(kind))
         if live.forbidden:
             live.notes.append(
                 f"New pods may lack defaults or peers; missing permission: {permissions(live.forbidden)}."
             )
-        return reading, live.notes + await refresh_once(profiles, live.client)
+        return reading, live.notes + leave_out_owners(reading)
+
+
+async def refresh_plugins(sources: Sources, profiles: Sequence[Profile]) -> list[str]:
+    """Gives the plugins their outside data. Returns notes on what could not be had."""
+    if sources.cluster is None or not any(profile.refreshing for profile in profiles):
+        return await refresh_once(profiles, None)
+    async with connect(sources.cluster) as live:
+        return await refresh_once(profiles, live.client)
