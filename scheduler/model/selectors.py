@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 from scheduler.model.meta import Fields
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _FEW_VALUES = 16
+_FEW_REQUIREMENTS = 16
 
 
 def as_integer(text: str) -> int | None:
@@ -67,6 +69,33 @@ class Requirement(NamedTuple):
         return f"{self.key} {self.operator} {values}"
 
 
+class _ManyRequirements(tuple[Requirement, ...]):
+    """A tuple that is hashed in constant time, and matched in time that follows the number of labels."""
+
+    def __init__(self, requirements: Iterable[Requirement]) -> None:
+        self._hash = super().__hash__()
+        self._demanded = {each.key for each in self if not each.accepts(None)}
+        self._by_key: dict[str, list[Requirement]] = {}
+        for (key, operator), alike in groupby(sorted(self), key=lambda each: each[:2]):
+            if operator in ("In", "NotIn"):
+                sets = [set(each.values) for each in alike]
+                values = set.intersection(*sets) if operator == "In" else set.union(*sets)
+                self._by_key.setdefault(key, []).append(Requirement(key, operator, _ManyValues(values)))
+            else:
+                self._by_key.setdefault(key, []).extend(alike)
+
+    def met_by(self, labels: Mapping[str, str]) -> bool:
+        return labels.keys() >= self._demanded and all(
+            each.accepts(value) for key, value in labels.items() for each in self._by_key.get(key, ())
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (tuple(self),)
+
+
 class Selector(NamedTuple):
     """Requirements that must all hold. With none, it selects everything."""
 
@@ -75,7 +104,8 @@ class Selector(NamedTuple):
     @classmethod
     def of(cls, labels: Mapping[str, str], more: Iterable[Requirement] = ()) -> "Selector":
         """Selects what has all of `labels` and meets `more`."""
-        return cls(tuple(sorted({*(Requirement(key, "In", (value,)) for key, value in labels.items()), *more})))
+        found = sorted({*(Requirement(key, "In", (value,)) for key, value in labels.items()), *more})
+        return cls(_ManyRequirements(found) if len(found) > _FEW_REQUIREMENTS else tuple(found))
 
     @classmethod
     def parse(cls, fields: "SelectorFields | None") -> "Selector":
@@ -83,6 +113,8 @@ class Selector(NamedTuple):
         return NOTHING if fields is None else cls.of(fields.match_labels, all_of(fields.match_expressions).requirements)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        if type(self.requirements) is _ManyRequirements:
+            return self.requirements.met_by(labels)
         for requirement in self.requirements:  # noqa: SIM110 - a generator would double the cost of a hot call
             if not requirement.accepts(labels.get(requirement.key)):
                 return False

@@ -44,7 +44,7 @@ def _identity(i):
 
 _PROBE = {"httpGet": {"path": "/healthz", "port": 8080}, "periodSeconds": 10}
 _CONTAINER = {
-    "env": [{"name": f"DATABASE_SETTING_{n}", "value": f"the-value-of-setting-{n}"} for n in range(16)],
+    "env": [{"name": f"DATABASE_SETTING_{n}", "value": f"the-value-of-setting-{n}"} for n in range(20)],
     "ports": [{"name": "http", "containerPort": 8080}],
     "livenessProbe": _PROBE,
     "readinessProbe": _PROBE,
@@ -82,6 +82,7 @@ def pod(i, **fields):
         tolerations=_TOLERATIONS,
         hostname=identity["name"],
         subdomain=owner,
+        serviceAccountName="database",
         **fields,
     )
 

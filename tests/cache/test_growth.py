@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from scheduler.framework import Requirement, Selector
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
 from tests.bench.hostile.dimensions import DIMENSIONS, full_cluster, life
@@ -44,6 +45,15 @@ def test_a_broad_selector_does_not_test_every_pods_labels():
         return calls(partial(harness.verdict, make_pod("costly", affinity=preferring(exists_terms(50)))))
 
     assert cost(800) < 1.2 * cost(80)
+
+
+def test_a_long_selector_costs_each_pod_no_more_than_a_short_one():
+    def cost(number):
+        many = [Requirement(f"key-{i}", "DoesNotExist") for i in range(number)]
+        many += [Requirement("app", "NotIn", (str(i),)) for i in range(number)]
+        return calls(partial(Selector.of({"app": "db"}, many).matches, {"app": "db"}))
+
+    assert cost(1000) == cost(20)
 
 
 def test_a_running_pods_terms_cost_others_nothing_if_no_node_has_their_keys():

@@ -1,3 +1,5 @@
+from random import Random
+
 import msgspec
 import pytest
 
@@ -87,3 +89,17 @@ def test_a_node_must_meet_all_of_one_term(terms, matches):
 )
 def test_tolerations(toleration, tolerates):
     assert Toleration(**toleration).tolerates(Taint("k", "v", "NoSchedule")) == tolerates
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_long_selector_matches_as_its_requirements_do_one_by_one(seed):
+    random = Random(seed)
+    padding = [Requirement(f"unused-{i}", "DoesNotExist") for i in range(20)]
+    operators = {"In": 2, "NotIn": 1, "Exists": 0, "DoesNotExist": 0, "Gt": 1}
+    for _ in range(100):
+        chosen = random.choices(list(operators), k=random.randrange(4))
+        rules = [Requirement(random.choice("ab"), op, tuple(random.sample("123", operators[op]))) for op in chosen]
+        labels = {key: random.choice("123") for key in random.sample("abc", 2)}
+        selector = Selector.of({}, rules + padding)
+        assert selector.matches(labels) == all(each.accepts(labels.get(each.key)) for each in rules)
+        assert {selector} == {Selector(tuple(selector.requirements))}

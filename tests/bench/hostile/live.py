@@ -1,8 +1,6 @@
 """The cases that run the real daemon, with leader election on, against a real API server."""
 
 import asyncio
-import base64
-import ssl
 import time
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import count
@@ -16,6 +14,7 @@ from scheduler.sandbox.berth import Berth
 from scheduler.sandbox.control_plane import ControlPlane
 from tests.bench.contenders import watch_pending
 from tests.bench.hostile.objects import exists_terms, indexed_pod, preferring
+from tests.support import webhook
 from tests.support.daemon import GANG_LABEL, bound, pod_group, pod_group_definition, profile
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually, running
@@ -54,13 +53,13 @@ def _berth(plane, *plugins, kubeconfig=None, args=(), **config):
 
 
 @asynccontextmanager
-async def _serving(handler, *, tls=None):
+async def _serving(handler):
     """Yields the URL of a loopback server."""
     runner = web.ServerRunner(web.Server(handler, access_log=None), shutdown_timeout=0.1)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls, backlog=1024).start()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
     try:
-        yield f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
 
@@ -160,33 +159,15 @@ async def waiting_gangs(scaled):
 
 
 async def slow_webhook(scaled):
-    """It fails open after its default 10 s."""
-
-    async def hang(request):
-        await asyncio.Event().wait()
-
+    """It holds each Binding for 10 s, which is a webhook's default time-out."""
     size = scaled(300)
-    pods = (m.pod(f"slow-{i}", namespace="slow") for i in range(size))
-    async with _cluster(_nodes(20), [m.namespace("slow")]) as (plane, admin):
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(plane.serving.certificate, plane.serving.key)
-        async with _serving(hang, tls=tls) as url:
-            rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
-            authority = base64.b64encode(plane.authority.certificate.read_bytes()).decode()
-            webhook = {
-                "name": "slow.example.com",
-                "clientConfig": {"url": url, "caBundle": authority},
-                "rules": [rule],
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "slow"}},
-                "failurePolicy": "Ignore",
-                "sideEffects": "None",
-                "admissionReviewVersions": ["v1"],
-            }
-            head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
-            await admin.create(head | {"metadata": {"name": "slow"}, "webhooks": [webhook]})
-            await admin.load(pods)
-            async for row in _beside_small_pods(admin, _berth(plane), "slow-", size, within=150):
-                yield row
+    namespace = m.namespace("slow", labels={webhook.LABEL: ""})
+    async with _cluster(_nodes(20), [namespace]) as (plane, admin), webhook.SlowWebhook(plane) as slow:
+        slow.delays["slow"] = 10
+        await admin.create(slow.configuration("pods/binding"))
+        await admin.load(m.pod(f"slow-{i}", namespace="slow") for i in range(size))
+        async for row in _beside_small_pods(admin, _berth(plane), "slow-", size, within=150):
+            yield row
 
 
 async def extender_binds(scaled):

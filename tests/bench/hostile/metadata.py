@@ -29,7 +29,8 @@ def _fields_of(value):
     return {f"f:{key}": _fields_of(each) for key, each in value.items()} if isinstance(value, dict) else {}
 
 
-_MANAGED = [{"manager": "kubelet", "fieldsType": "FieldsV1", "fieldsV1": _fields_of(production.running_pod(0, 1))}]
+_FIELDS = _fields_of(production.running_pod(0, 1))
+_MANAGED = [{"manager": each, "fieldsV1": _FIELDS} for each in ("kube-controller-manager", "kubelet")]
 _MANAGED_JSON = msgspec.Raw(msgspec.json.encode(_MANAGED))
 
 
