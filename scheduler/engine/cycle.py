@@ -85,7 +85,7 @@ class Cycle:
             preemption.rejectors.add("reservations")
         return Unplaced(
             pod=pod,
-            message=" ".join([message, *preemption.messages]),
+            message=" ".join([message, *preemption.messages, *self._held_for(pod)]),
             stale=preemption.stale,
             rejectors=frozenset(preemption.rejectors.union(finding.plugin for finding in findings)),
             findings=findings,
@@ -117,6 +117,12 @@ class Cycle:
             key: hold for key, hold in counted.items() if any(passing[self.cluster.row(p.node_name)] for p in hold.pods)
         }
         return {key: hold.description for key, hold in (near or counted).items()}
+
+    def _held_for(self, pod: Pod) -> list[str]:
+        """The descriptions of the holds that keep room for this pod."""
+        holds = (hold for key, hold in self.cache.holds.by_key.items() if key not in self.cache.holds.counted)
+        name = pod.namespace, pod.name
+        return [hold.description for hold in holds if any((each.namespace, each.name) == name for each in hold.pods)]
 
     def _apply_extender_filters(self, filtered: FilterResult, extenders: ExtenderResult) -> bool:
         """Returns whether their answer is stale, because a node that they were not offered has become feasible."""

@@ -73,11 +73,13 @@ def test_nothing_is_held_before_reserve_after_seconds(waited):
         "0/1 nodes are available: 1 Insufficient nvidia.com/gpu. "
         "Backfill holds 8 nvidia.com/gpu on n1 for pod a/a-large."
     )
+    assert harness.pending["a-large"].message.endswith("Backfill holds 8 nvidia.com/gpu on n1 for pod a/a-large.")
 
 
 JOB, SERVICE, DAEMON = ({"metadata": owned_by(kind)} for kind in ("Job", "ReplicaSet", "DaemonSet"))
 CHOICES = {
     "least to drain": ([*used("n1", 5), *used("n2", 2), *used("n3", 3)], ["n2"]),
+    "of equal ones, the fewest pods": ([gpu_node("n1"), *gpu_pods("x", 2, 2, node="n1"), *used("n2", 4)], ["n2"]),
     "a job before a service": ([*used("n1", 1, **SERVICE), *used("n2", 8, **JOB)], ["n2"]),
     "a deadline before none": ([*used("n1", 1), *used("n2", 8, activeDeadlineSeconds=999)], ["n2"]),
     "the sooner deadline": (

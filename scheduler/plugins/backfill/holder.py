@@ -60,6 +60,8 @@ class Holder:
         self._draining = True
         self.hold = Hold(plan.pods, self._applies_to, self._describe())
         self.follow(unit)
+        # Its own message then says what it holds.
+        self._waiting.wake(unit[0])
 
     def _describe(self) -> str:
         total, names = total_requests(self.plan.pods), list(self._nodes)

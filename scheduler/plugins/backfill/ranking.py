@@ -58,6 +58,8 @@ class Ranking:
         latest = np.zeros(len(_MAY_END) * size)
         np.maximum.at(latest, cells, endings.gone_by().take(slots).astype(np.float64))
         self._latest = np.maximum.accumulate(latest.reshape(-1, size))
+        # A node has drained only when its slowest pod has ended, so fewer pods are likely to take less time.
+        self._pod_counts = np.bincount(placed.row.take(slots), minlength=size)
         # Ties go by name, so that a new leader and `explain` choose the same nodes.
         self._by_name = np.zeros(size, dtype=np.intp)
         rows = sorted(np.flatnonzero(cluster.nodes).tolist(), key=lambda row: cluster.node(row).name)
@@ -73,9 +75,10 @@ class Ranking:
             at, ends, cost, gone_by = self._places(group, rows, free)
             if len(at) < count:
                 return None
-            order = np.lexsort((self._by_name.take(rows.take(at)), gone_by, cost, ends))
+            place_rows = rows.take(at)
+            order = np.lexsort((self._by_name.take(place_rows), self._pod_counts.take(place_rows), gone_by, cost, ends))
             best = order[:count]
-            ranked = rows.take(at.take(order)).tolist()
+            ranked = place_rows.take(order).tolist()
             pods += (pod.on(self._cluster.node(row).name) for pod, row in zip(group.pods, ranked, strict=False))
             others += ranked
             for resource, amount in requests.items():
