@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from scheduler.model.groups import POD_GROUP_LABEL
-from scheduler.model.resource import NODES, POD_GROUPS
+from scheduler.model.resource import NODES, POD_GROUPS, Resource
+from scheduler.plugins.quotas.kinds import ElasticQuota
 from scheduler.sandbox import manifests as m
 from scheduler.sandbox.berth import Berth
+from scheduler.sandbox.demo import gpus
 from scheduler.sandbox.demo.stage import Stage
 
 _NODES = ("a1", "a2", "b1")
@@ -24,25 +26,22 @@ _TAINTS = {
     "kind": "ConditionTaints",
     "rules": [{"condition": "KernelDeadlock", "clearAfter": "1s"}],
 }
-_POD_GROUP_DEFINITION = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": str(POD_GROUPS)},
-    "spec": {
-        "group": POD_GROUPS.group,
-        "scope": "Namespaced",
-        "names": {"kind": POD_GROUPS.kind, "plural": POD_GROUPS.plural},
-        "versions": [
-            {
-                "name": "v1alpha1",
-                "served": True,
-                "storage": True,
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
-            }
-        ],
-    },
-}
+
+
+def _definition(resource: Resource) -> m.Manifest:
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": "v1alpha1", "served": True, "storage": True, "subresources": {"status": {}}, "schema": schema}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": str(resource)},
+        "spec": {
+            "group": resource.group,
+            "scope": "Namespaced",
+            "names": {"kind": resource.kind, "plural": resource.plural},
+            "versions": [version],
+        },
+    }
 
 
 async def _start_berth(stage: Stage) -> None:
@@ -50,7 +49,8 @@ async def _start_berth(stage: Stage) -> None:
     plugin_file.write_text(_PLUGIN)
     enabled = [{"name": name} for name in ("CrossNodePreemption", "Coscheduling", "SameTeam")]
     plugins = {"multiPoint": {"enabled": enabled}, "queueSort": {"disabled": [{"name": "PrioritySort"}]}}
-    config = {"leaderElection": {"leaderElect": True}, "profiles": [{"plugins": plugins}]}
+    profiles = [{"schedulerName": "berth", "plugins": plugins}, gpus.PROFILE]
+    config = {"leaderElection": {"leaderElect": True}, "profiles": profiles}
     args = ["--plugin", str(plugin_file)]
     daemon = Berth(stage.plane.kubeconfig, stage.plane.directory, config=config, documents=[_TAINTS], args=args)
     stage.daemons.append(daemon)
@@ -59,7 +59,8 @@ async def _start_berth(stage: Stage) -> None:
 
 async def create_cluster(stage: Stage) -> None:
     nodes = [m.node(name, cpu=4, zone=name[0], labels={"team": "red" if name == "a2" else "blue"}) for name in _NODES]
-    await stage.admin.create_all([*nodes, m.priority_class("high", 1000), _POD_GROUP_DEFINITION])
+    definitions = map(_definition, (POD_GROUPS, ElasticQuota.resource))
+    await stage.admin.create_all([*nodes, m.priority_class("high", 1000), *definitions])
     stage.say("Nodes a1 and a2 are in zone a, and b1 is in zone b. Each has 4 CPUs. Starting `berth run`.")
     await _start_berth(stage)
 
@@ -170,6 +171,8 @@ SCENES: tuple[tuple[str, Callable[[Stage], Awaitable[None]]], ...] = (
     ("Preemption across nodes", _preemption),
     ("A node condition becomes a taint", _conditions),
     ("Gangs: all or none", _gangs),
+    ("Two teams share GPUs", gpus.quotas),
+    ("Backfill: a large pod does not starve", gpus.backfill),
     ("A plugin in Python", _plugin),
     ("Failover", _failover),
     ("Why is it Pending, and would another node help?", _questions),
