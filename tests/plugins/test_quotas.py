@@ -5,17 +5,24 @@ from random import Random
 
 import pytest
 
+from scheduler.framework import PostFilterPlugin, Proposal
+from scheduler.plugins.quotas import CapacityScheduling
 from scheduler.sandbox import manifests as m
+from scheduler.testing import Harness
 from scheduler.testing.objects import decode
 from tests.support.daemon import profile
-from tests.support.sharing import GPU, example_profile, gang, gpu_node, gpu_pod, gpu_pods, harness_with, quota
+from tests.support.sharing import (
+    GPU,
+    ONLY_POST_FILTER,
+    example_profile,
+    gang,
+    gpu_node,
+    gpu_pod,
+    gpu_pods,
+    harness_with,
+    quota,
+)
 
-ONLY_POST_FILTER = {
-    "plugins": {
-        "multiPoint": {"enabled": [{"name": "CapacityScheduling"}]},
-        "postFilter": {"enabled": [{"name": "CapacityScheduling"}], "disabled": [{"name": "*"}]},
-    }
-}
 PROFILES = {
     "the example": example_profile(),
     "the only postFilter": ONLY_POST_FILTER,
@@ -182,6 +189,28 @@ def test_it_leaves_preemption_by_priority_to_a_plugin_that_is_there_for_it(clust
     running = on_n1("b", 8, labels={"app": "b"})
     harness = cluster(gpu_node("n1"), budget, *running, gpu_pod("a-new", priority=9), chosen=chosen)
     assert (harness.run(), harness.evicted) == ({}, [])
+
+
+def test_another_plugin_is_offered_only_lower_priorities():
+    class Other(PostFilterPlugin):
+        def post_filter(self, pod, attempt):
+            offered.update(attempt.cluster.placed.pod(slot).name for slot in attempt.evictable.nonzero()[0])
+            return Proposal()
+
+    offered, harness = set(), Harness(CapacityScheduling(), Other())
+    running = [*on_n1("b-low", 1, priority=-1), *on_n1("b-equal", 1), *on_n1("b-critical", 1, priority=2_000_000_000)]
+    harness.add(gpu_node("n1"), quota("a", 8), *running, gpu_pod("a-new", 8))
+    assert (harness.run(), offered, harness.errors) == ({}, {"b-low-0"}, [])
+
+
+@every_profile
+@pytest.mark.parametrize(("least", "victims"), [(0, 2), (8, 0)])
+def test_a_gang_of_higher_priority_leaves_a_namespace_its_min_across_nodes(cluster, chosen, least, victims):
+    running = [gpu_pod(f"b-{node}", 8, node=node) for node in ("n1", "n2")]
+    chosen = chosen | {"plugins": chosen["plugins"] | {"permit": {"enabled": [{"name": "Coscheduling"}]}}}
+    objects = [gpu_node("n1"), gpu_node("n2"), quota("b", least), *running, *gang("a-train", 2, priority=9)]
+    harness = cluster(*objects, chosen=chosen)
+    assert (len(harness.run()), len(harness.evicted)) == (victims, victims)
 
 
 @pytest.mark.parametrize(("least", "victims"), [(16, 16), (15, 0)])

@@ -11,6 +11,13 @@ from tests.support.commands import CONFIG, pod_group
 GPU = "nvidia.com/gpu"
 CHART = Path(__file__).parents[2] / "helm/berth"
 EXAMPLE = yaml.safe_load((CHART / "examples/gpu-cluster.yaml").read_text())
+ONLY_POST_FILTER = {
+    "plugins": {
+        "multiPoint": {"enabled": [{"name": "CapacityScheduling"}]},
+        "postFilter": {"enabled": [{"name": "CapacityScheduling"}], "disabled": [{"name": "*"}]},
+    }
+}
+"""The profile that the scheduler-plugins project gives for CapacityScheduling."""
 
 
 def example_profile(**args):
@@ -24,10 +31,6 @@ def harness_with(profile, *objects):
     harness = Harness(config=yaml.safe_dump(CONFIG | {"profiles": [profile]}))
     harness.add(*objects)
     return harness
-
-
-def quota_definition():
-    return yaml.safe_load((CHART / "files/elasticquota-crd.yaml").read_text())
 
 
 def quota(namespace, least=None, most=None, *, name="quota", **metadata):
