@@ -64,6 +64,7 @@ class _PodGroupSpec(Fields, frozen=True):
 class _RunController(Fields, frozen=True):
     uid: str = ""
     succeeded: int = 0
+    deleted: int = 0
 
 
 class _PodGroupStatus(Fields, frozen=True):

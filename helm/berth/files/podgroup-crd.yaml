@@ -79,4 +79,5 @@ spec:
                     properties:
                       uid: {type: string}
                       succeeded: {type: integer, format: int32}
+                      deleted: {type: integer, format: int32, description: How many of those pods no longer exist.}
                 occupiedBy: {type: string, description: For other controllers; Berth leaves it alone.}

@@ -6,6 +6,7 @@ from scheduler.framework import Cluster, Node, Object, Pod, PodGroup
 from scheduler.plugins.coscheduling.promises import Promises
 from scheduler.plugins.gangs.finished import FinishedPod
 from scheduler.plugins.gangs.members import DEFAULT_TIMEOUT_SECONDS, Members
+from scheduler.plugins.gangs.run import Successes
 from scheduler.plugins.quotas.kinds import ElasticQuota
 
 TOPOLOGY_ANNOTATION = "berth/topology-key"
@@ -13,6 +14,10 @@ TOPOLOGY_ANNOTATION = "berth/topology-key"
 
 def topology_key(group: PodGroup) -> str:
     return group.metadata.annotations.get(TOPOLOGY_ANNOTATION, "")
+
+
+def recorded_successes(group: PodGroup) -> dict[str, Successes]:
+    return {each.uid: Successes(each.succeeded, each.deleted) for each in group.status.controllers}
 
 
 class FinishedMember(FinishedPod, frozen=True):
@@ -43,8 +48,8 @@ class LabelledMembers(Members[PodGroup]):
     def timeout(self, group: PodGroup) -> int:
         return group.spec.schedule_timeout_seconds or DEFAULT_TIMEOUT_SECONDS
 
-    def recorded(self, group: PodGroup) -> Mapping[str, int]:
-        return {each.uid: each.succeeded for each in group.status.controllers}
+    def recorded(self, group: PodGroup) -> Mapping[str, Successes]:
+        return recorded_successes(group)
 
     def pod_added(self, pod: Pod, row: int) -> None:
         self.room_changes += 1

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import structlog
 
 from scheduler.framework import Api, Cluster, PodGroup
-from scheduler.plugins.coscheduling.members import LabelledMembers
+from scheduler.plugins.coscheduling.members import LabelledMembers, recorded_successes
 from scheduler.plugins.gangs.controller import Action, GangController
 from scheduler.plugins.gangs.members import GangState, Key
+from scheduler.plugins.gangs.run import Successes
 
 log = structlog.get_logger()
 
@@ -27,7 +28,7 @@ class Status(NamedTuple):
     running: int = 0
     succeeded: int = 0
     failed: int = 0
-    controllers: Mapping[str, int] = {}
+    controllers: Mapping[str, Successes] = {}
 
 
 @dataclass(slots=True)
@@ -40,8 +41,7 @@ class _Seen:
 
 def _stored(group: PodGroup) -> Status:
     status = group.status
-    controllers = {each.uid: each.succeeded for each in status.controllers}
-    return Status(status.phase, status.running, status.succeeded, status.failed, controllers)
+    return Status(status.phase, status.running, status.succeeded, status.failed, recorded_successes(group))
 
 
 def is_partial(gang: GangState[PodGroup]) -> bool:
@@ -59,7 +59,7 @@ def status_of(gang: GangState[PodGroup]) -> Status:
     else:
         phase = "Finished" if succeeded >= max(gang.minimum, 1) else "Failed" if failed else "Pending"
     record = gang.run.record()
-    worth_keeping = any(record.values()) and len(record) <= _MOST_CONTROLLERS
+    worth_keeping = any(each.succeeded for each in record.values()) and len(record) <= _MOST_CONTROLLERS
     return Status(phase, gang.running, succeeded, failed, record if worth_keeping else {})
 
 
@@ -127,7 +127,7 @@ class StatusWriter(GangController[PodGroup]):
         fields: dict[str, object] = dict(status._asdict())
         del fields["controllers"]
         if status.controllers or group.status.controllers or (seen.written and seen.written.controllers):
-            fields["controllers"] = [{"uid": uid, "succeeded": n} for uid, n in status.controllers.items()] or None
+            fields["controllers"] = [{"uid": uid, **each._asdict()} for uid, each in status.controllers.items()] or None
         if started and group.status.schedule_start_time is None:
             fields["scheduleStartTime"] = datetime.fromtimestamp(int(self.cluster.now()), UTC)
         # If the answer is lost, nobody knows what is stored.

@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, TypeVar, cast
 
 from scheduler.framework import Cluster, GangIndex, Numbers, Object, Pod, Rows, Waiting
 from scheduler.plugins.gangs.finished import FinishedPod
-from scheduler.plugins.gangs.run import Run
+from scheduler.plugins.gangs.run import Run, Successes
 
 Group = TypeVar("Group", bound=Object)
 Key = tuple[str, str]
@@ -165,7 +165,7 @@ class Members(GangIndex, Generic[Group]):
         """False for a group whose members are placed and evicted as if they were in none."""
         return True
 
-    def recorded(self, group: Group) -> Mapping[str, int]:
+    def recorded(self, group: Group) -> Mapping[str, Successes]:
         """What a leader stored of `Run.record`."""
         return {}
 

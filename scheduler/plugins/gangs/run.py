@@ -18,6 +18,14 @@ class Totals(NamedTuple):
     failed: int = 0
 
 
+class Successes(NamedTuple):
+    """What a leader records of one controller's members, since the pods may be deleted before the next leader lists."""
+
+    succeeded: int = 0
+    deleted: int = 0
+    """How many of those pods no longer exist."""
+
+
 @dataclass(slots=True)
 class _Controller:
     """The members that one controller has created."""
@@ -57,7 +65,7 @@ class Run:
         self.minimum = 1
         self._controllers: dict[str, _Controller] = {}
         self._current: set[str] = set()
-        self._recorded: Mapping[str, int] = {}
+        self._recorded: Mapping[str, Successes] = {}
         self._totals: Totals | None = Totals()
         self._has_history = False
 
@@ -74,8 +82,11 @@ class Run:
         return controller_of(pod) in self._controllers
 
     def _succeeded(self, name: str) -> int:
-        controller = self._controllers[name]
-        return max(len(controller.succeeded) + controller.deleted, self._recorded.get(name, 0))
+        return len(self._controllers[name].succeeded) + self._deleted(name)
+
+    def _deleted(self, name: str) -> int:
+        controller, recorded = self._controllers[name], self._recorded.get(name, Successes())
+        return max(controller.deleted, recorded.deleted, recorded.succeeded - len(controller.succeeded))
 
     def arrive(self, pod: Pod, *, idle: bool) -> None:
         """Notes a member that is new or has just been bound. `idle` says that no member runs."""
@@ -132,24 +143,25 @@ class Run:
             controller.failed.discard(pod.uid)
             self._totals = None
 
-    def record(self) -> dict[str, int]:
+    def record(self) -> dict[str, Successes]:
         """The run's controllers, each with the successes that must outlive its pods."""
-        jobs = {name for name in self._current if self._controllers[name].is_job}
-        return {name: self._succeeded(name) if name in jobs else 0 for name in sorted(self._current)}
+        return {
+            name: Successes(self._succeeded(name), self._deleted(name)) if self._controllers[name].is_job else Successes()
+            for name in sorted(self._current)
+        }
 
-    def restore(self, recorded: Mapping[str, int]) -> None:
+    def restore(self, recorded: Mapping[str, Successes]) -> None:
         """Takes the latest `record` of the leader. Only for a run that has never been settled."""
         self._controllers = {name: c for name, c in self._controllers.items() if c.has_pods or name in recorded}
-        for name, succeeded in recorded.items():
+        for name, (succeeded, _) in recorded.items():
             self._controllers.setdefault(name, _Controller()).is_job |= succeeded > 0
         self._recorded, self._totals = recorded, None
         self._has_history |= bool(recorded)
 
     def settle(self) -> None:
         self._current = self._reconstruct()
-        for name, succeeded in self._recorded.items():
-            controller = self._controllers[name]
-            controller.deleted = max(controller.deleted, succeeded - len(controller.succeeded))
+        for name in self._recorded:
+            self._controllers[name].deleted = self._deleted(name)
         self._recorded, self._totals, self.settled = {}, None, True
         self._join_active()
 
