@@ -9,7 +9,7 @@ from tests.support.accounts import account_token, grant
 from tests.support.daemon import bound, define, pending, until
 from tests.support.native_gangs import V1BETA1, native_group
 
-APPROVED = {"api-approved.kubernetes.io": "unapproved, a test"}
+STAND_IN = Resource("PodGroup", "native.example.com/v1", "podgroups")
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +20,15 @@ async def scheduling_group_from_label(admin, proxy):
 
     proxy.on("GET|WATCH", "/pods$").rewrite(add)
     await admin.create_all(m.node(f"n{i}", cpu=1) for i in range(2))
+
+
+async def serve(admin, proxy, version):
+    def rename(item):
+        item["apiVersion"] = version
+
+    await define(admin, STAND_IN)
+    proxy.stand_ins[version] = STAND_IN.api_version
+    proxy.on(path="/podgroups").rewrite(rename)
 
 
 def member(number):
@@ -37,8 +46,8 @@ async def condition_is(admin, group, kind, status, reason):
 
 
 async def test_a_native_gang_from_its_start_to_its_preemption(admin, berth, proxy, kubelet, priorities):
-    await define(admin, Resource("PodGroup", V1BETA1, "podgroups"), annotations=APPROVED)
-    group = await admin.create(native_group("g", 3, disruptionMode={"all": {}}))
+    await serve(admin, proxy, V1BETA1)
+    group = await admin.create(native_group("g", 3, version=STAND_IN.api_version, disruptionMode={"all": {}}))
     foreign = {"type": "example.com/Admitted", "status": "True", "reason": "Quota"}
     await admin.patch(group, {"status": {"conditions": [foreign]}}, subresource="status")
     pods = await admin.create_all(map(member, range(3)))
@@ -68,7 +77,7 @@ async def test_a_native_gang_from_its_start_to_its_preemption(admin, berth, prox
 
 async def test_it_is_found_in_an_older_version_once_it_is_served_and_permitted(plane, admin, berth, proxy):
     token = await account_token(admin, "berth")
-    groups = "", "apps", "policy", "storage.k8s.io", "events.k8s.io", "resource.k8s.io"
+    groups = "", "apps", "policy", "storage.k8s.io", "events.k8s.io", "resource.k8s.io", STAND_IN.group
     await grant(plane, admin, "berth", *(Permission("*", Resource("", f"{g}/v1".lstrip("/"), "*")) for g in groups))
     await berth(kubeconfig=proxy.kubeconfig_for(token=token))
     await pending(admin, pod := await admin.create(member(0)), "does not serve podgroups.scheduling.k8s.io")
@@ -76,8 +85,8 @@ async def test_it_is_found_in_an_older_version_once_it_is_served_and_permitted(p
     assert not [each for each in proxy.seen("GET|WATCH", "/pods$") if "Running" in each.query.get("fieldSelector", "")]
 
     resource = Resource("PodGroup", V1ALPHA2, "podgroups")
-    await define(admin, resource, annotations=APPROVED)
-    group = await admin.create(native_group("g", version=V1ALPHA2))
+    await serve(admin, proxy, V1ALPHA2)
+    group = await admin.create(native_group("g", version=STAND_IN.api_version))
     needs = Permission("list", resource), Permission("watch", resource), Permission("patch", resource, "status")
     await grant(plane, admin, "berth", *needs)
     await bound(admin, pod)

@@ -225,6 +225,16 @@ def test_no_more_room_is_kept_than_the_gang_lacks():
     assert len(cluster.schedule()) == 1
 
 
+def test_members_that_are_lost_one_by_one_share_a_hold():
+    cluster = with_a_rival()
+    for name in ("g-0", "g-1"):
+        cluster.delete(name)
+        cluster.schedule()
+    cluster.harness.advance(1)
+    assert cluster.schedule() == []
+    assert [len(hold.pods) for hold in cluster.harness.cluster.holds] == [2]
+
+
 def test_a_higher_priority_takes_the_room_and_evicts_nobody():
     cluster = running_job()
     cluster.delete("g-0")

@@ -109,6 +109,8 @@ class Proxy:
 
     def __init__(self, plane, *, record=True):
         self.requests = []
+        self.stand_ins = {}
+        """By API version, such as one of a later release, the version of a CRD that is served in its place."""
         self._plane = plane
         self._record = record
         self._rules = []
@@ -206,9 +208,12 @@ class Proxy:
             return _hang_up(incoming)
         if action == "hold":
             await rule.released.wait()
+        path = incoming.raw_path
+        for asked, served in self.stand_ins.items():
+            path = path.replace(f"/apis/{asked}", f"/apis/{served}")
         async with self._session.request(
             incoming.method,
-            URL(self._upstream + incoming.raw_path, encoded=True),
+            URL(self._upstream + path, encoded=True),
             data=request.body or None,
             headers=headers | self._identity,
             skip_auto_headers=["Accept-Encoding"],

@@ -34,6 +34,7 @@ class Recovery:
         now = members.cluster.now()
         keys = self._note_losses(members, waiting) | (self._losses.keys() & changed)
         if now - self._looked_at >= 0.5:
+            self._losses = {key: _merged(losses) for key, losses in self._losses.items()}
             keys, self._looked_at = set(self._losses), now
         for key in keys:
             gang = members.gangs.get(key)
@@ -68,6 +69,19 @@ def _hold(lost: Sequence[Pod], key: Key, members: type[Members[Any]], waiting: W
         return unit is not None and not could_reclaim(unit.pods, lost, waiting.cluster)
 
     return Hold(lost, applies_to, f"Room is held for gang {key[0]}/{key[1]} until it has replaced a lost member.")
+
+
+def _merged(losses: list[_Loss]) -> list[_Loss]:
+    """One hold for each second and priority, because every attempt asks every hold whether it applies."""
+    alike: defaultdict[tuple[int, int], list[_Loss]] = defaultdict(list)
+    for loss in losses:
+        alike[int(loss.at), loss.hold.pods[0].priority].append(loss)
+    return [
+        _Loss(first.at, first.hold._replace(pods=[pod for loss in (first, *rest) for pod in loss.hold.pods]))
+        if rest
+        else first
+        for first, *rest in alike.values()
+    ]
 
 
 def _still_needed(losses: list[_Loss], gang: GangState[Any], cluster: Cluster) -> list[_Loss]:
