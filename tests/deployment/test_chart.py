@@ -61,6 +61,10 @@ CONFIGURATIONS = {
         multiPoint={"enabled": names("Coscheduling"), "disabled": names("PrioritySort")}
     ),
     "gangs at permit": profile(permit={"enabled": names("Coscheduling")}),
+    "partial gangs evicted": profile(
+        permit={"enabled": names("Coscheduling")}, args={"Coscheduling": {"evictPartialGangs": True}}
+    ),
+    "no native gangs": profile(multiPoint={"disabled": names("GangScheduling")}),
     "gangs not as the queue sort": profile(
         multiPoint={"enabled": names("Coscheduling")}, queueSort={"disabled": names("Coscheduling")}
     ),

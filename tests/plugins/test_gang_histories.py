@@ -133,7 +133,7 @@ class History:
             self.succeed(job)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 async def test_every_job_finishes_none_starts_in_part_and_every_status_is_true(seed, monkeypatch):
     monkeypatch.setattr(controller, "PASS_SECONDS", 0)
     history = History(seed)

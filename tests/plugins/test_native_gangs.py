@@ -181,6 +181,18 @@ def test_the_generated_models_shapes_are_read():
     assert group.unsupported == ["spec.parentCompositePodGroupName", "spec.resourceClaims"]
 
 
+@pytest.mark.parametrize(
+    ("group", "cause"),
+    [
+        (native_group("g", -1), "minCount must be at least 1"),
+        (native_group("g", disruptionMode="All"), "disruptionMode"),
+    ],
+)
+def test_simulate_names_the_fault_in_a_group(tmp_path, group, cause):
+    result = command("simulate", "-f", write(tmp_path / "in.yaml", m.node("n1"), group))
+    assert (result.code, "in.yaml:" in result.err, cause in result.err) == (2, True, True)
+
+
 def test_simulate_reads_native_groups_and_notes_a_jobs_own_policy(tmp_path):
     job = workload("Job", "train", m.pod("", restartPolicy="Never"), scheduling={"schedulingPolicy": {"gang": {}}})
     objects = [m.node("n1", cpu=3), native_group("g", 4), *native_members("g", 4), job | {"apiVersion": "batch/v1"}]

@@ -146,7 +146,9 @@ class Run:
     def record(self) -> dict[str, Successes]:
         """The run's controllers, each with the successes that must outlive its pods."""
         return {
-            name: Successes(self._succeeded(name), self._deleted(name)) if self._controllers[name].is_job else Successes()
+            name: Successes(self._succeeded(name), self._deleted(name))
+            if self._controllers[name].is_job
+            else Successes()
             for name in sorted(self._current)
         }
 

@@ -1,6 +1,6 @@
 """Kubernetes' own PodGroup, and the index of its members."""
 
-from typing import Any
+from typing import Any, Literal
 
 from scheduler.framework import Fields, Meta, Object, Pod, Resource
 from scheduler.plugins.gangs.finished import FinishedPod
@@ -15,6 +15,10 @@ class _Meta(Meta, frozen=True):
 
 class _GangPolicy(Fields, frozen=True):
     min_count: int
+
+    def __post_init__(self) -> None:
+        if self.min_count < 1:
+            raise ValueError("minCount must be at least 1")
 
 
 class _Policy(Fields, frozen=True):
@@ -38,7 +42,7 @@ class _Spec(Fields, frozen=True):
     scheduling_policy: _Policy = _Policy()
     priority: int | None = None
     preemption_policy: str | None = None
-    disruption_mode: _DisruptionMode | str | None = None
+    disruption_mode: _DisruptionMode | Literal["Pod", "PodGroup"] | None = None
     """A string in v1alpha2."""
     scheduling_constraints: _Constraints | None = None
     parent_composite_pod_group_name: str | None = None
