@@ -225,6 +225,16 @@ def test_no_more_room_is_kept_than_the_gang_lacks():
     assert len(cluster.schedule()) == 1
 
 
+def test_a_standby_that_saw_the_loss_keeps_the_room_when_it_takes_over():
+    cluster = with_a_rival()
+    cluster.restart()
+    cluster.end("g-0", phase="Failed")
+    cluster.harness.advance(20)
+    assert cluster.schedule() == []
+    cluster.harness.advance(11)
+    assert cluster.schedule() == ["rival-0"]
+
+
 def test_members_that_are_lost_one_by_one_share_a_hold():
     cluster = with_a_rival()
     for name in ("g-0", "g-1"):

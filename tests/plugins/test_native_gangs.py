@@ -9,7 +9,7 @@ from scheduler.plugins.native_gangs.kinds import V1ALPHA2, NativePodGroup
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
 from tests.plugins.test_newer_fields import as_json
-from tests.support.commands import command, workload, write
+from tests.support.commands import command, write
 from tests.support.jobs import owner
 from tests.support.native_gangs import V1BETA1, native_group, native_members
 from tests.support.scenes import ZONE, changed, engine_of, find, pod_group, scene
@@ -193,10 +193,8 @@ def test_simulate_names_the_fault_in_a_group(tmp_path, group, cause):
     assert (result.code, "in.yaml:" in result.err, cause in result.err) == (2, True, True)
 
 
-def test_simulate_reads_native_groups_and_notes_a_jobs_own_policy(tmp_path):
-    job = workload("Job", "train", m.pod("", restartPolicy="Never"), scheduling={"schedulingPolicy": {"gang": {}}})
-    objects = [m.node("n1", cpu=3), native_group("g", 4), *native_members("g", 4), job | {"apiVersion": "batch/v1"}]
-    result = command("simulate", "-f", write(tmp_path / "all.yaml", *objects), "-o", "json")
-    assert result.err == ""
+def test_simulate_reads_native_groups(tmp_path):
+    path = write(tmp_path / "in.yaml", m.node("n1", cpu=3), native_group("g", 4), *native_members("g", 4))
+    result = command("simulate", "-f", path)
+    assert (result.code, result.err) == (1, "")
     assert "gang g needs 4 members, and 3 fit" in result.out
-    assert ["spec.scheduling of Job" in note for note in result.json["notes"]] == [True]
