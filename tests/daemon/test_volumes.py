@@ -5,11 +5,13 @@ import pytest
 from scheduler.daemon.loop import MAX_WRITES_IN_FLIGHT
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
+from tests.support import provisioner
 from tests.support.daemon import (
     GANG_LABEL,
     bound,
     events,
     metric,
+    nominated,
     pending,
     pod_group,
     pod_group_definition,
@@ -17,8 +19,8 @@ from tests.support.daemon import (
     reaches,
     until,
 )
+from tests.support.provisioner import SELECTED_NODE
 
-SELECTED_NODE = "volume.kubernetes.io/selected-node"
 OVER_LIMIT = "exceed max volume count"
 LOCAL = m.storage_class("local", provisioner="kubernetes.io/no-provisioner")
 
@@ -33,19 +35,13 @@ def controller(plane):
 
 
 async def selected_node(admin, name):
-    async def check():
-        return (await admin.get(m.claim(name)))["metadata"].get("annotations", {}).get(SELECTED_NODE)
-
-    return await until(check)
+    return await provisioner.selected_node(admin, m.claim(name))
 
 
-async def provision(admin, name):
-    """What an external provisioner does: make a volume on the selected node."""
-    node, claim = await selected_node(admin, name), await admin.get(m.claim(name))
-    reference = {"namespace": "default", "name": name, "uid": claim["metadata"]["uid"]}
-    volume = m.volume(f"for-{name}", storage_class="fast", node_labels={m.HOSTNAME: node}, claimRef=reference)
-    await admin.create(volume | {"status": None})
-    return node
+async def provision(admin, name, **options):
+    """Returns the selected node."""
+    await provisioner.provision(admin, m.claim(name), **options)
+    return await selected_node(admin, name)
 
 
 async def bound_pair(admin, name, **options):
@@ -172,14 +168,45 @@ async def test_members_share_a_claim_that_is_provisioned_for_one_of_them(admin, 
     await admin.create_all(
         [pod_group_definition(), m.storage_class("fast"), *(m.node(f"n{i}", cpu=1) for i in range(3))]
     )
-    many = ["ReadWriteMany"]
-    claim = await admin.create(m.claim("data", storage_class="fast", access_modes=many))
+    await admin.create(m.claim("data", storage_class="fast", access_modes=["ReadWriteMany"]))
     await admin.create(pod_group("job", 3))
     pods = await admin.create_all(m.pod(f"w{i}", cpu=1, claims=["data"], labels={GANG_LABEL: "job"}) for i in range(3))
     await berth(kubeconfig=proxy.kubeconfig, config={"profiles": [profile("Coscheduling")]})
 
-    await selected_node(admin, "data")
-    reference = {"namespace": "default", "name": "data", "uid": claim["metadata"]["uid"]}
-    await admin.create(m.volume("v", storage_class="fast", access_modes=many, claimRef=reference) | {"status": None})
+    await provision(admin, "data", node_labels={})
     assert len({await bound(admin, pod) for pod in pods}) == 3
     assert len(proxy.seen("PATCH", "/persistentvolumeclaims/")) == 1
+
+
+async def test_no_member_is_bound_until_enough_have_a_volume_that_their_node_reaches(admin, berth, proxy, audit):
+    nodes = [m.node(f"n{i}", cpu=1, zone=zone) for i, zone in enumerate("ab")]
+    await admin.create_all([pod_group_definition(), m.storage_class("fast"), *nodes])
+    await admin.create_all([pod_group("own", 2), pod_group("shared", 2)])
+    await admin.create_all(m.claim(f"c{i}", storage_class="fast") for i in range(2))
+    await berth(kubeconfig=proxy.kubeconfig, config={"profiles": [profile("Coscheduling")]})
+
+    # One member's volume never comes, so the other gives its room back.
+    pods = await admin.create_all(
+        m.pod(f"own-{i}", cpu=1, claims=[f"c{i}"], labels={GANG_LABEL: "own"}) for i in (0, 1)
+    )
+    assert await provision(admin, "c0") == await nominated(admin, pods[0])
+    assert await selected_node(admin, "c1") == await nominated(admin, pods[1])
+    plain = await admin.create_all(m.pod(f"plain-{i}", cpu=1) for i in range(2))
+    for pod in plain:
+        await pending(admin, pod, "Insufficient cpu")
+    await admin.delete(m.claim("c1"))
+    await admin.patch(m.claim("c1"), {"metadata": {"finalizers": None}})
+    for pod in plain:
+        await bound(admin, pod)
+    assert not proxy.seen("POST", "/own-./binding$")
+    await admin.delete_all([*pods, *plain])
+
+    # The volume that they share turns out to be in one member's zone only.
+    await admin.create(m.claim("data", storage_class="fast", access_modes=["ReadWriteMany"]))
+    labels = {GANG_LABEL: "shared"}
+    pods = await admin.create_all(m.pod(f"shared-{i}", cpu=1, claims=["data"], labels=labels) for i in range(2))
+    await provision(admin, "data", node_labels={m.ZONE: "a"})
+    await audit.passes(waiting=2)
+    assert not proxy.seen("POST", "/shared-./binding$")
+    await admin.create(m.node("n2", cpu=1, zone="a"))
+    assert {await bound(admin, pod) for pod in pods} == {"n0", "n2"}

@@ -23,11 +23,13 @@ from scheduler.sandbox.admin import Admin
 from scheduler.sandbox.berth import Berth
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.sandbox.kubelet import Kubelet
+from tests.soak.costly_scenes import COSTLY_SCENES
 from tests.soak.faults import Faults, Replica
 from tests.soak.scenes import SCENES, Stage
 from tests.support.audit import Audit
 from tests.support.daemon import pod_group_definition, profile
 from tests.support.proxy import Proxy
+from tests.support.webhook import SlowWebhook
 
 MAX_GROWTH = 0.05
 # The recorder remembers a warning for 6 minutes, so memory is not level before that.
@@ -74,8 +76,8 @@ class PatientAdmin(Admin):
 
 
 class Soak:
-    def __init__(self, admin, audit, replicas, seed):
-        self._admin, self._audit, self._replicas, self._seed = admin, audit, replicas, seed
+    def __init__(self, admin, audit, webhook, replicas, seed):
+        self._admin, self._audit, self._webhook, self._replicas, self._seed = admin, audit, webhook, replicas, seed
         self._began = time.monotonic()
         self.scenes, self.faults = Counter(), Counter()
         self.evictions = 0
@@ -85,16 +87,17 @@ class Soak:
     def age(self):
         return time.monotonic() - self._began
 
-    async def churn(self, seconds):
-        """Returns when the last scene has ended."""
+    async def churn(self, seconds, repertoire):
+        """Plays the repertoire again and again, shuffled. Returns when the last scene has ended."""
         random, room = Random(self._seed), asyncio.Semaphore(SCENES_AT_ONCE)
         async with asyncio.TaskGroup() as scenes:
-            for number in itertools.count():
+            rounds = (random.sample(repertoire, len(repertoire)) for _ in itertools.count())
+            for number, scene in enumerate(itertools.chain.from_iterable(rounds)):
                 await room.acquire()
                 if self.age() > seconds or self._audit.violations:
                     return
-                stage = Stage(f"s{number}", self._admin, self._audit, Random(random.random()))
-                scenes.create_task(self._play(stage, random.choice(SCENES))).add_done_callback(lambda _: room.release())
+                stage = Stage(f"s{number}", self._admin, self._audit, self._webhook, Random(random.random()))
+                scenes.create_task(self._play(stage, scene)).add_done_callback(lambda _: room.release())
                 await asyncio.sleep(random.expovariate(1 / SECONDS_BETWEEN_SCENES))
 
     async def _play(self, stage, scene):
@@ -150,12 +153,14 @@ class Soak:
         return violations
 
 
-async def soak(*, minutes, seed, directory):
+async def soak(*, minutes, seed, repertoire, directory):
     async with AsyncExitStack() as stack:
         plane = await stack.enter_async_context(ControlPlane(apiserver_args=["--event-ttl=2m"]))
         client = await stack.enter_async_context(Client(await load_credentials(plane.kubeconfig)))
         admin, audit = PatientAdmin(client), Audit(client)
         await admin.create_all([pod_group_definition(), m.priority_class("high", 100)])
+        webhook = await stack.enter_async_context(SlowWebhook(plane))
+        await admin.create(webhook.configuration("pods/binding"))
         plane.start_controller_manager(["persistentvolume-binder-controller"])
 
         def start_replica(proxy):
@@ -167,14 +172,14 @@ async def soak(*, minutes, seed, directory):
         replicas = [Replica(start_replica(proxy), proxy) for proxy in proxies]
         for replica in replicas:
             await replica.daemon.ready()
-        run = Soak(admin, audit, replicas, seed)
+        run = Soak(admin, audit, webhook, replicas, seed)
         faults = Faults(plane, replicas, Random(seed), start_replica=start_replica)
         fault_log = stack.enter_context((directory / "faults.log").open("w"))
         kubelet = Kubelet(client, termination_seconds=1)
         async with asyncio.TaskGroup() as tasks:
             works = (audit.run(), kubelet.run(), run.measure(), run.inject_faults(faults, fault_log))
             background = [tasks.create_task(work) for work in works]
-            await run.churn(minutes * 60)
+            await run.churn(minutes * 60, repertoire)
             for task in background:
                 task.cancel()
         return run.report()
@@ -184,10 +189,15 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--seed", type=int, default=1, help="fixes the order of scenes and faults, not their timing")
+    repertoire = SCENES * 3 + COSTLY_SCENES
+    parser.add_argument(
+        "--scenes", nargs="+", choices=sorted({each.__name__ for each in repertoire}), help="only these"
+    )
     options = parser.parse_args()
+    chosen = [each for each in repertoire if not options.scenes or each.__name__ in options.scenes]
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("error"))
     directory = Path(tempfile.mkdtemp(prefix="berth-soak-"))
-    violations = asyncio.run(soak(minutes=options.minutes, seed=options.seed, directory=directory))
+    violations = asyncio.run(soak(minutes=options.minutes, seed=options.seed, repertoire=chosen, directory=directory))
     for violation in violations:
         print(f"VIOLATION: {violation}")
     if violations:

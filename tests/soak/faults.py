@@ -27,6 +27,7 @@ class Faults:
         """Every fault, the mild ones several times, shuffled."""
         mild = [self.lost_replies, self.lost_requests, self.throttling, self.server_errors, self.unauthorized]
         mild += [self.refused_bindings, self.cut_watches, self.expired_watches, self.delayed_watches]
+        mild += [self.slow_relist]
         severe = [self.silent_watch, self.failed_renewals, self.frozen_leader, self.killed_leader, self.server_restart]
         faults = mild * 2 + severe
         self._random.shuffle(faults)
@@ -73,6 +74,15 @@ class Faults:
 
     async def expired_watches(self):
         await asyncio.gather(self._for_a_while(lambda rule: rule.answer(410), "WATCH", share=1), self.cut_watches())
+
+    async def slow_relist(self):
+        """The leader's watches end in good order, so that a 410 is its only warning, and the lists then take long."""
+        proxy, kind = (await self._leader()).proxy, self._random.choice(["/pods$", "/nodes$"])
+        rules = [proxy.on("WATCH", kind).answer(410), proxy.on("GET", kind).hold_reply()]
+        proxy.end_watches(kind)
+        await asyncio.sleep(self._random.uniform(2, 6))
+        for rule in rules:
+            rule.release()
 
     def _some_kind(self):
         return self._random.choice(["/pods$", "/nodes$", "/persistentvolume", "/podgroups$", ""])

@@ -16,10 +16,11 @@ STRANDED_SECONDS = 200
 
 
 class Stage:
-    def __init__(self, name, admin, audit, random):
+    def __init__(self, name, admin, audit, webhook, random):
         self.name = name
         self.admin = admin
         self.audit = audit
+        self.webhook = webhook
         self.random = random
         self.zone = f"{name}/zone"
         self.pool = {f"{name}/pool": name}
@@ -28,6 +29,10 @@ class Stage:
     async def create(self, *manifests):
         self._made += manifests
         await self.admin.create_all(manifests)
+
+    def adopt(self, made):
+        """Has an object that `create` did not make deleted with the rest."""
+        self._made.append(made)
 
     def node(self, index, *, zone=None, **options):
         labels = self.pool | {self.zone: f"{self.name}-{index if zone is None else zone}"}
