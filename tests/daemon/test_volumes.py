@@ -195,7 +195,6 @@ async def test_no_member_is_bound_until_enough_have_a_volume_that_their_node_rea
     for pod in plain:
         await pending(admin, pod, "Insufficient cpu")
     await admin.delete(m.claim("c1"))
-    await admin.patch(m.claim("c1"), {"metadata": {"finalizers": None}})
     for pod in plain:
         await bound(admin, pod)
     assert not proxy.seen("POST", "/own-./binding$")
