@@ -51,7 +51,7 @@ class Stage:
         return [pod for pod in pods if pod["spec"].get("nodeName") and "deletionTimestamp" not in pod["metadata"]]
 
     async def until(self, outcome):
-        await eventually(outcome, timeout=STRANDED_SECONDS, interval=0.2)
+        return await eventually(outcome, timeout=STRANDED_SECONDS, interval=0.2)
 
     async def expect(self, **counts):
         """Waits until this many pods of each role are placed, and sees that it stays so for a moment."""
