@@ -41,12 +41,12 @@ class Cycle:
     ) -> None:
         self.guard = guard
         self._random = random
-        self._observer = observer
+        self.observer = observer
         self.cache = cache
         self.profile = profile
         self.filters = Filters(cache, profile, observer)
         self.cluster = self.filters.cluster
-        self._post_filters = PostFilters(cache, self.filters, random, observer)
+        self.post_filters = PostFilters(cache, self.filters, random, observer)
 
     def schedule(
         self, pod: Pod, limits: PreemptionLimits | None, extenders: ExtenderResult | None, area: Area | None = None
@@ -179,12 +179,12 @@ class Cycle:
         return rows.item(winner), Ranking(round(float(best), 2), runner_up, round(total.item(second), 2))
 
     def score(self, pod: Pod, rows: Indexes) -> Scores:
-        return score_nodes(pod, rows, self.cluster, self.profile, self._observer)
+        return score_nodes(pod, rows, self.cluster, self.profile, self.observer)
 
     def reserve(self, pod: Pod, row: int) -> Mapping[Hashable, object]:
         """Raises ReserveRefused."""
         reserved: dict[Hashable, object] = {}
-        with Step(self._observer, "Reserve", self.profile.name) as step:
+        with Step(self.observer, "Reserve", self.profile.name) as step:
             for plugin in self.profile.reserve:
                 step.running(plugin)
                 if isinstance(answer := plugin.reserve(pod, self.cluster, row), Refusal):
@@ -201,7 +201,7 @@ class Cycle:
         """Passes over a node on which the pod would block a nominated pod, since evicting for it would be in vain."""
         rejectors: set[str] = set()
         for _ in range(_MAX_CONFLICTS):
-            result = self._post_filters.run(pod, resolvable, limits, extenders)
+            result = self.post_filters.run(pod, resolvable, limits, extenders)
             result.rejectors |= rejectors
             if not result.plan:
                 return result

@@ -1,8 +1,8 @@
 """PreFilter and Filter: which nodes a pod may take, and why not the others."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,21 @@ class Filters:
             profile = ""
         self._run_plugins(pod, self.cluster, filtered, nodes if every_rule else None, profile)
         return filtered
+
+    def only(self, plugins: Sequence[FilterPlugin[Any]]) -> "Filters":
+        return Filters(self._cache, replace(self.profile, filters=plugins), self._observer)
+
+    def enforcing(self, resource: str) -> dict[str, Mask | bool]:
+        """By plugin, the nodes on which it lets no pod take more of a resource than is free."""
+        found: dict[str, Mask | bool] = {}
+        with Step(self._observer, "Filter") as step:
+            for plugin in self.profile.filters:
+                step.running(plugin)
+                if not isinstance(nodes := plugin.enforces_allocatable(resource, self.cluster), bool):
+                    check_mask(nodes, self.cluster.nodes, of="enforces_allocatable")
+                if nodes is not False:
+                    found[plugin.name] = nodes
+        return found
 
     @contextmanager
     def ignoring_holds(self) -> Iterator[None]:

@@ -23,7 +23,7 @@ class TimedAttempt:
     ) -> None:
         self._engine = engine
         self._pause_at = math.inf
-        self._steps = engine.schedule_in_slices(unit, extenders or {}, lambda: perf_counter() > self._pause_at)
+        self._steps = engine.schedule_in_slices(unit, extenders or {}, self._should_pause)
         self.unit = unit
         """The pods that the results are for. Some may be deleted or bound by others between two slices."""
         self.seconds = 0.0
@@ -36,8 +36,10 @@ class TimedAttempt:
             self.unit = engine.current(self.unit)
             return [Unplaced(pod=pod, message="its gang changed during the search", stale=True) for pod in self.unit]
         entry = engine.entry_of(self.unit[0])
-        limit = LIMIT_SECONDS[min(entry.set_aside if entry else 0, len(LIMIT_SECONDS) - 1)]
-        self._pause_at, engine.observer.deadline = began + SLICE_SECONDS, began + limit
+        # A search that has paused has shown that it can, and its check at the end must not throw all its work away.
+        level = -1 if self.seconds else min(entry.set_aside if entry else 0, len(LIMIT_SECONDS) - 1)
+        limit = LIMIT_SECONDS[level]
+        self._pause_at, engine.observer.deadline = math.inf, began + limit
         try:
             next(self._steps)
         except StopIteration as done:
@@ -54,6 +56,13 @@ class TimedAttempt:
             engine.observer.deadline = math.inf
             self.seconds += perf_counter() - began
         return None
+
+    def _should_pause(self) -> bool:
+        """A slice's time counts from the first call, so that a search gets on however long it takes to resume."""
+        now = perf_counter()
+        if self._pause_at == math.inf:
+            self._pause_at = now + SLICE_SECONDS
+        return now > self._pause_at
 
     def close(self) -> None:
         """Abandons an unfinished search."""

@@ -329,10 +329,21 @@ def test_a_gang_stops_evicting_when(disturb):
     assert not recheck.still_helps(victim)
 
 
+def test_a_gang_goes_on_evicting_when_a_small_pod_takes_room_that_it_does_not_need():
+    harness = cluster(*fillers("n0", "n1"), *gang("g", 2, cpu=4, priority=9))
+    engine = engine_of(harness)
+    members = engine.next_unit()
+    engine.commit(members, results := engine.schedule(members))
+    recheck = Recheck(engine, results)
+    harness.add(make_pod("small", cpu=0, memory="1Mi"))
+    assert list(harness.run()) == ["small"]
+    assert recheck.still_helps(results[0].victims[0].pod)
+
+
 def test_a_gang_gives_up_on_preempting_in_ever_more_domains():
     racks = [f"r{i}" for i in range(250)]
     harness = cluster(*(make_node(rack, zone=rack) for rack in racks), *fillers(*racks), nodes=0)
-    harness.add(*gang("g", 2, cpu=4, priority=9))
+    harness.add(*gang("g", 2, cpu=2, priority=9, labels={"app": "x"}, affinity=avoiding(HOST, "x")))
     harness.add(pod_group("g", 2, topology=m.ZONE))
     assert harness.run() == {}
     assert not harness.evicted

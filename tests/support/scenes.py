@@ -26,8 +26,8 @@ def config(*, without=(), **args):
     return json.dumps(head | {"profiles": [profile]})
 
 
-def scene(*items, plugins=(), **options):
-    harness = Harness(*plugins, config=config(**options))
+def scene(*items, plugins=(), seed=0, **options):
+    harness = Harness(*plugins, config=config(**options), seed=seed)
     harness.add(*items)
     return harness
 

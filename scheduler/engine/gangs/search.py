@@ -1,25 +1,34 @@
 """Schedules the waiting members of a gang, which get nodes together or not at all."""
 
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.cache.trial import Trial
 from scheduler.engine.cycle import Cycle
+from scheduler.engine.gangs.backtracking import Backtracking
+from scheduler.engine.gangs.bounds import Bounds, Partition, find_demands
+from scheduler.engine.gangs.draft import Draft, Outdated, Scope, Sliced
+from scheduler.engine.gangs.members import Members
+from scheduler.engine.gangs.outcomes import nominations, rejections
 from scheduler.engine.gangs.pending import PendingGangs
+from scheduler.engine.gangs.victims import settle_victims
+from scheduler.engine.gangs.waking import WakeTest
 from scheduler.engine.preemption.attempt import PreemptionLimits
-from scheduler.engine.results import ExtenderResult, GangPlacement, Placement, Plan, ScheduleResult, Unplaced
-from scheduler.framework import Area, Candidate, Gang, Pod, Refusal
+from scheduler.engine.results import ExtenderResult, GangPlacement, ScheduleResult, Unplaced
+from scheduler.framework import Area, Gang, Plugin, Pod, Refusal, VictimLimitPlugin
 
-# The search gives up on further areas after this many cycles, plus a few for each member.
+# No further greedy try begins after this many cycles, plus a few for each member.
 _BASE_CYCLES = 2000
 _CYCLES_PER_MEMBER = 4
-# A search for victims counts as several cycles, and as more in a crowded cluster.
-_CYCLES_PER_PREEMPTION = 4
-_PODS_PER_CYCLE = 2500
-# The search blocks the event loop, and so lease renewals. Preemption stops after this many even within one area.
-_MOST_CYCLES = 10_000
+# How often the members that found no node are moved to the front.
+_REORDERINGS = 3
+_BACKTRACKING_CYCLES = 3000
+_BACKTRACKING_MEMBERS = 64
+# How often a placement that was made in slices is checked and mended before the attempt fails.
+_CHECKS = 8
 
 
 def schedule_gang(
@@ -30,13 +39,11 @@ def schedule_gang(
     limits: PreemptionLimits | None,
     extenders: Mapping[str, ExtenderResult],
     should_pause: Callable[[], bool],
-) -> Generator[None, None, list[ScheduleResult]]:
+) -> Sliced[list[ScheduleResult]]:
     """`unit` is what `PendingGangs.unit_of` gives, and `extenders` is by pod UID. Raises PluginError.
 
     It yields, with no trial open, soon after `should_pause` says so. The cluster may then change before it goes on.
     """
-    if should_pause():
-        yield
     first, plugin = unit[0], cycle.profile.gang_plugin(unit[0])
     assert plugin
     if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
@@ -45,171 +52,258 @@ def schedule_gang(
         return [Unplaced(pod=pod, message=gang.reason, rejectors=frozenset([plugin.name])) for pod in unit]
     areas = gangs.areas(gang, unit)
     limits = limits and replace(limits, spared={*limits.spared, *(member.uid for member in gang.placed)})
-    if len(gang.placed) < gang.min_members:
-        return GangSearch(cycle, gang, unit, areas, limits, extenders, rejectors={plugin.name}).run()
-    # A spare member may go to any of the areas. There are several only while no member is in one.
-    if len(areas) > 1:
-        areas = [Area("domains", np.logical_or.reduce([area.nodes for area in areas]))]
-    return [cycle.schedule(first, limits, extenders.get(first.uid), next(iter(areas), None))]
+    if len(gang.placed) >= gang.min_members:
+        # A spare member may go to any of the areas. There are several only while no member is in one.
+        if len(areas) > 1:
+            areas = [Area("domains", np.logical_or.reduce([area.nodes for area in areas]))]
+        return [cycle.schedule(first, limits, extenders.get(first.uid), next(iter(areas), None))]
+    try:
+        with Draft(cycle, extenders, gangs.changes, should_pause) as draft:
+            draft.rejectors.add(plugin.name)
+            gang = replace(gang, placed=tuple(gang.placed))
+            search = GangSearch(cycle, gangs, gang, Members(unit, cycle, extenders), areas, limits, draft)
+            return (yield from search.run())
+    except Outdated:
+        return [Unplaced(pod=pod, message="its gang changed during the search", stale=True) for pod in unit]
+
+
+class _Try(NamedTuple):
+    """Some members in one area, in the order of the first greedy pass."""
+
+    scope: Scope
+    pods: Sequence[Pod]
 
 
 @dataclass(slots=True)
 class GangSearch:
     """Looks for nodes for enough members of a gang at once.
 
-    It runs the ordinary cycle for one member after another inside a trial, so each sees the earlier ones on their
-    nodes, and a gang that does not fit holds nothing. It tries every area without preemption, and only then with.
+    It runs the ordinary cycle for one member after another in a `Draft`, so each sees the earlier ones on their nodes,
+    and a gang that does not fit holds nothing. It goes through all areas without preemption, and only then with. Each
+    time, arithmetic rules areas out, the rest get a few greedy tries, and then they get a search that backtracks.
     """
 
     cycle: Cycle
+    gangs: PendingGangs
     gang: Gang
-    members: Sequence[Pod]
+    members: Members
     areas: Sequence[Area]
     limits: PreemptionLimits | None
-    extenders: Mapping[str, ExtenderResult]
-    rejectors: set[str]
-    _cycles: int = field(default=0, init=False)
-    _stale: bool = field(default=False, init=False)
+    draft: Draft
+    _best: GangPlacement | None = field(default=None, init=False)
+    """The failed try that placed the most members."""
+    _nearest: tuple[float, _Try] | None = field(default=None, init=False)
+    """Of the tries that arithmetic ruled out, the one that could place the most, with that number."""
+    _strongest: PreemptionLimits | None = field(default=None, init=False)
+    _last_cycle: int = field(default=0, init=False)
     _cut_short: bool = field(default=False, init=False)
 
-    def run(self) -> list[ScheduleResult]:
+    @property
+    def _needed(self) -> int:
+        return self.gang.min_members - len(self.gang.placed)
+
+    def run(self) -> Sliced[list[ScheduleResult]]:
         """A result for every member, except for spare ones that found no node: those are tried again alone."""
-        best: GangPlacement | None = None
-        for found in self._placements():
-            if self._is_enough(found):
-                if not found.plans:
-                    return list(found.placed)
-                if self._all_fit(found):
-                    fewer = self._spare_victims(found)
-                    return self._nominate(fewer if fewer.plans != found.plans and self._all_fit(fewer) else found)
-            elif best is None or len(found.placed) > len(best.placed):
-                best = found
-        return self._reject(best)
-
-    def _is_enough(self, found: GangPlacement) -> bool:
-        return len(self.gang.placed) + len(found.placed) >= self.gang.min_members
-
-    def _placements(self) -> Iterator[GangPlacement]:
-        members = sorted(self.members, key=self._order, reverse=True)
-        orders = [members] if len({pod.requests for pod in members}) == 1 else [members, members[::-1]]
-        may_preempt = self.limits and self.cycle.profile.post_filters and any(pod.may_preempt for pod in members)
-        for preempting in (False, True) if may_preempt else (False,):
-            self._cycles = 0
-            for area in self.areas:
-                if self._cycles > _BASE_CYCLES + _CYCLES_PER_MEMBER * len(members):
-                    self._cut_short = True
+        if results := (yield from self._search(self.members.pods, None)):
+            return results
+        if self.limits and self.cycle.profile.post_filters:
+            self._last_cycle = 0
+            for pods in self.members.preemptors(self._needed):
+                limits = replace(self.limits, below_priority=min(pod.priority for pod in pods), unit=pods)
+                self._strongest = self._strongest or limits
+                if results := (yield from self._search(pods, limits)):
+                    return results
+                if self._is_spent():
                     break
-                for order in orders:
-                    yield self._place(order, area, preempting=preempting)
-                    self._cut_short |= preempting and self._cycles > _MOST_CYCLES
+        # Only a try can say which member is stopped, and by what.
+        nearest = self._nearest
+        if nearest and (self._best is None or nearest[0] > len(self._best.placed)):
+            results = yield from self._greedily(nearest[1])
+        return results or self._reject()
 
-    def _order(self, pod: Pod) -> tuple[bool, float, str]:
-        """The sort is reversed, so nominated members come first, and then those that take most of a node."""
-        capacity = self.cycle.cluster.capacity
-        shares = (amount / max(capacity(resource).largest, 1) for resource, amount in pod.requests.amounts.items())
-        return bool(self.cycle.cache.nominated_node(pod.uid)), max(shares), pod.name
+    def _is_spent(self) -> bool:
+        self._cut_short |= (spent := self.draft.cycles > self._last_cycle)
+        return spent
 
-    def _place(self, members: Sequence[Pod], area: Area, *, preempting: bool) -> GangPlacement:
-        found = GangPlacement(area)
-        with Trial(self.cycle.cache) as trial:
-            unplaced = self._place_each(members, found, trial, None)
-            # A member may have affinity to one that comes after it, so repeat for as long as that places any.
-            while unplaced and not self._is_enough(found):
-                left = self._place_each(unplaced, found, trial, None) if found.placed else unplaced
-                if len(left) == len(unplaced) and preempting:
-                    left = self._place_each(unplaced, found, trial, self.limits)
-                if len(left) == len(unplaced):
+    def _search(self, pods: Sequence[Pod], limits: PreemptionLimits | None) -> Sliced[list[ScheduleResult] | None]:
+        draft = self.draft
+        self._last_cycle = self._last_cycle or draft.cycles + _BASE_CYCLES + _CYCLES_PER_MEMBER * len(self.members.pods)
+        draft.clear()
+        bounds, sizes, tried = self._bounds(pods, self._partition(), limits), self.members.sizes(pods), list[_Try]()
+
+        def first_try(number: int) -> _Try:
+            rooms = zip(bounds.demands, bounds.room, strict=True)
+            slack = {pod.uid: room[number] - len(demand.pods) for demand, room in rooms for pod in demand.pods}
+            order = self.members.ordered(pods, self._needed, lambda pod: (slack[pod.uid], -sizes[pod.uid]))
+            return _Try(Scope(self.areas[number], limits), order)
+
+        if (short := bounds.most < self._needed).any():
+            draft.rejectors |= bounds.enforcers
+            number = int(np.where(short, bounds.most, -1).argmax())
+            if self._nearest is None or bounds.most[number] > self._nearest[0]:
+                self._nearest = bounds.most[number], first_try(number)
+        for number in np.flatnonzero(~short).tolist():
+            if self._is_spent():
+                break
+            tried.append(first_try(number))
+            for each in self._variations(tried[-1], sizes):
+                if results := (yield from self._greedily(each)):
+                    return results
+                if self._is_spent():
                     break
-                unplaced = left
-        return found
+        if self.members.choices_matter(pods) and (limits is None or bounds.counts_victims):
+            return (yield from self._backtrack(tried))
+        return None
 
-    def _place_each(
-        self, members: Sequence[Pod], found: GangPlacement, trial: Trial, limits: PreemptionLimits | None
-    ) -> list[Pod]:
-        """Places as many members as fit, and returns the rest. Once one fails, identical ones are not tried."""
-        cycle, unplaced, failed = self.cycle, list[Pod](), set[Hashable]()
-        for pod in members:
-            alike = pod.shape, cycle.cache.nominated_node(pod.uid), pod.uid if pod.uid in self.extenders else ""
-            if alike in failed or (limits and (self._is_enough(found) or self._cycles > _MOST_CYCLES)):
-                unplaced.append(pod)
+    def _partition(self) -> Partition:
+        return Partition.of([area.nodes for area in self.areas])
+
+    def _bounds(self, pods: Sequence[Pod], partition: Partition, limits: PreemptionLimits | None) -> Bounds:
+        demands, rejectors = find_demands(self.members.by_kind(pods), self.cycle)
+        self.draft.rejectors |= rejectors
+        if limits is None:
+            return Bounds(self.cycle, demands, partition)
+        self.draft.rejectors.update(plugin.name for plugin in self._victim_rules())
+        reclaimable = self.cycle.post_filters.reclaimable([demand.pods[0] for demand in demands], limits)
+        return Bounds(self.cycle, demands, partition, below_priority=limits.below_priority, reclaimable=reclaimable)
+
+    def _victim_rules(self) -> list[Plugin]:
+        return [*self.cycle.profile.post_filters, *self.cycle.profile.at(VictimLimitPlugin)]
+
+    def _variations(self, first: _Try, sizes: Mapping[str, float]) -> Iterator[_Try]:
+        """The greedy tries for one area. When the next is asked for, the draft holds the last one's members."""
+        members, draft, order, seen = self.members, self.draft, first.pods, set[Hashable]()
+        yield first
+        seen.add(members.kinds_of(order))
+        for _ in range(_REORDERINGS):
+            order = members.ordered(order, self._needed, lambda pod: (pod in draft,))
+            if (kinds := members.kinds_of(order)) not in seen:
+                seen.add(kinds)
+                yield first._replace(pods=order)
+        order = members.ordered(first.pods, self._needed, lambda pod: (sizes[pod.uid],))
+        if members.kinds_of(order) not in seen:
+            yield first._replace(pods=order)
+        for key, tied in members.ties(first.pods):
+            yield from self._in_each_domain(first, key, tied)
+
+    def _in_each_domain(self, first: _Try, key: str, tied: Sequence[Pod]) -> Iterator[_Try]:
+        """The first of the tied members decides on a domain for all of them, so each is tried, the roomiest first."""
+        self.draft.clear()
+        topology = self.cycle.cluster.topology(key)
+        nodes, domains = self.draft.current(first.scope.area.nodes) & topology.labelled, topology.domains.copy()
+        rows = np.flatnonzero(nodes)
+        partition = Partition(rows, domains.take(rows), int(domains.max(initial=0)) + 1)
+        bounds = self._bounds(tied, partition, first.scope.limits)
+        self.draft.rejectors |= bounds.enforcers
+        enough = np.flatnonzero(bounds.most >= max(self._needed - (len(first.pods) - len(tied)), 1))
+        names = {int(domains[row]): topology.describe(row) for row in rows.tolist()}
+        for domain in enough.take(np.argsort(-np.sum(bounds.room, axis=0).take(enough), kind="stable")).tolist():
+            part = Area(names[domain], nodes & (domains == domain))
+            yield first._replace(scope=replace(first.scope, tied={pod.uid: part for pod in tied}))
+
+    def _begin(self, scope: Scope) -> None:
+        self.draft.clear()
+        self.draft.scope = replace(scope, limits=scope.limits and replace(scope.limits, unit=[*scope.limits.unit]))
+
+    def _greedily(self, each: _Try) -> Sliced[list[ScheduleResult] | None]:
+        self._begin(each.scope)
+        return (yield from self._finish(each.pods))
+
+    def _backtrack(self, tries: Sequence[_Try]) -> Sliced[list[ScheduleResult] | None]:
+        draft = self.draft
+        last = draft.cycles + _BACKTRACKING_CYCLES
+        for scope, pods in tries:
+            if len(pods) > _BACKTRACKING_MEMBERS or draft.cycles >= last:
+                self._cut_short = True
+                break
+            self._begin(scope)
+            search = Backtracking(self.cycle, draft, self.members, pods, self._needed)
+            if (yield from search.run(last - draft.cycles)) and (results := (yield from self._finish(pods))):
+                return results
+            self._cut_short |= search.gave_up
+        return None
+
+    def _finish(self, pods: Sequence[Pod]) -> Sliced[list[ScheduleResult] | None]:
+        """Adds the members that fit to the draft, and gives the results if those are enough."""
+        draft = self.draft
+        blocked = yield from self._fill(pods)
+        for _ in range(_CHECKS):
+            if len(draft) < self._needed or not draft.unchecked:
+                break
+            # The check gets a slice of its own, and what it drops is placed again in that slice if time allows.
+            choices = yield from draft.put_down()
+            draft.scope = replace(draft.scope, area=self._area_now())
+            draft.check(choices)
+            if len(draft) < self._needed:
+                blocked = yield from self._fill(pods)
+        found = draft.result(blocked)
+        if len(draft) < self._needed:
+            if self._best is None or len(found.placed) > len(self._best.placed):
+                self._best = found
+            return None
+        if draft.unchecked:
+            message = f"gang {self.gang.name} fits, but other pods took its room {_CHECKS} times during the search"
+            return [Unplaced(pod=pod, message=message, error=True) for pod in self.members.pods]
+        if not found.plans:
+            return list(found.placed)
+        settled = settle_victims(draft, self.cycle)
+        draft.clear()
+        return nominations(self.gang, self.members.pods, settled, self._unplaced(None)) if settled else None
+
+    def _area_now(self) -> Area:
+        """The draft's area as the gang's plugin gives it now. Raises Outdated."""
+        gang, old = self.gangs.ask(self.members.pods[0]), self.draft.scope.area
+        if not isinstance(gang, Gang) or gang.min_members != self.gang.min_members:
+            raise Outdated
+        if {pod.uid for pod in gang.placed} != {pod.uid for pod in self.gang.placed}:
+            raise Outdated
+        if not (areas := [area for area in self.gangs.areas(gang, self.members.pods) if area.name == old.name]):
+            raise Outdated
+        return max(areas, key=lambda area: np.count_nonzero(area.nodes & self.draft.current(old.nodes)))
+
+    def _fill(self, pods: Sequence[Pod]) -> Sliced[Unplaced | None]:
+        """Places as many members as fit, and preempts for those that are then missing. Returns the first left out."""
+        draft = self.draft
+        blocked = yield from self._place_each(pods, preempting=False)
+        # A member may have affinity to one that comes after it, so repeat for as long as that places any.
+        while len(draft) < self._needed:
+            if before := len(draft):
+                blocked = yield from self._place_each(pods, preempting=False)
+            if len(draft) == before and draft.scope.limits:
+                blocked = yield from self._place_each(pods, preempting=True)
+            if len(draft) == before:
+                break
+        return blocked
+
+    def _place_each(self, pods: Sequence[Pod], *, preempting: bool) -> Sliced[Unplaced | None]:
+        """Once a member fails, others of its kind are not tried."""
+        draft, blocked, failed = self.draft, None, set[Hashable]()
+        for pod in pods:
+            alike = self.members.kind[pod.uid], self.cycle.cache.nominated_node(pod.uid)
+            if pod in draft or alike in failed or (preempting and len(draft) >= self._needed):
                 continue
-            self._cycles += 1
-            if limits:
-                self._cycles += _CYCLES_PER_PREEMPTION + len(cycle.cache.placed.table.pods) // _PODS_PER_CYCLE
-            result = cycle.schedule(pod, limits, self.extenders.get(pod.uid), found.area)
-            if isinstance(result, Unplaced):
-                self.rejectors |= result.rejectors
-                self._stale |= result.stale
-                if result.plan is None:
-                    found.blocked = found.blocked if unplaced else result
-                    failed.add(alike)
-                    unplaced.append(pod)
-                    continue
-                found.plans[pod.uid], chosen = result.plan, result.plan.chosen
-                for awaited in chosen.awaited:
-                    trial.remove(awaited)
-                for victim in chosen.victims:
-                    trial.evict(victim.pod)
-                result = Placement(pod, chosen.node_name, cycle.reserve(pod, cycle.cluster.row(chosen.node_name)))
-            trial.place(pod, result.node_name, result.reserved)
-            found.placed.append(result)
-        return unplaced
+            yield from draft.pause_if_due()
+            if isinstance(result := draft.add(pod, preempting=preempting), Unplaced):
+                blocked = blocked or result
+                failed.add(alike)
+        return blocked
 
-    def _fits(self, member: Placement) -> bool:
-        """Whether a member that a trial has placed passes the filters beside all the others."""
-        return self.cycle.filters.fits(member.pod, member.node_name, without=[member.pod])
+    def _reject(self) -> list[ScheduleResult]:
+        self.draft.clear()
+        unplaced = partial(self._unplaced(self._strongest), stale=self.draft.stale)
+        return rejections(self.gang, self.members.pods, self._best, unplaced, cut_short=self._cut_short)
 
-    def _all_fit(self, found: GangPlacement) -> bool:
-        """A later member's victim may have been the pod that an earlier one has affinity to."""
-        with self.cycle.filters.trial_without(found.leaving, preemptors=self.members, placing=found.placed):
-            return all(map(self._fits, found.placed))
-
-    def _spare_victims(self, found: GangPlacement) -> GangPlacement:
-        """A later member's victims may free enough room for an earlier one too."""
-        fewer, filters = {}, self.cycle.filters
-        with filters.trial_without(found.leaving, preemptors=self.members, placing=found.placed) as (trial, _):
-            for uid, plan in found.plans.items():
-                needed = []
-                for victim in plan.chosen.victims:
-                    trial.restore(victim.pod)
-                    affected = (m for m in found.placed if m.pod.uid == uid or m.node_name == victim.pod.node_name)
-                    if not all(map(self._fits, affected)):
-                        trial.remove(victim.pod)
-                        needed.append(victim)
-                same = len(needed) == len(plan.chosen.victims)
-                fewer[uid] = plan if same else replace(plan, candidates=[replace(plan.chosen, victims=needed)])
-        return replace(found, plans=fewer)
-
-    def _nominate(self, found: GangPlacement) -> list[ScheduleResult]:
-        """Every placed member is nominated, even one whose node is already free, so that the gang starts together."""
-        plans, leaving = dict(found.plans), found.leaving
-        first = next(iter(plans.values()))
-        retry_at = min((plan.expires for plan in plans.values() if plan.expires), default=None)
-        if any(plan.dry_run for plan in plans.values()):
-            victims = [victim for plan in plans.values() for victim in plan.chosen.victims]
-            whole = replace(first, candidates=[Candidate(found.area.name or "the cluster", victims)])
-            message = f"gang {self.gang.name} does not fit. {whole.as_dry_run()}"
-            return [self._unplaced(pod, message, retry_at=retry_at) for pod in self.members]
-        for member in found.placed:
-            # A member with no victims of its own may count on the room that another's victims free.
-            awaited = [pod for pod in leaving if pod.node_name == member.node_name]
-            plans.setdefault(member.pod.uid, replace(first, candidates=[Candidate(member.node_name, awaited=awaited)]))
-        message = f"gang {self.gang.name} is waiting for other pods to leave."
-        return [self._unplaced(pod, message, plan=plans.get(pod.uid), retry_at=retry_at) for pod in self.members]
-
-    def _reject(self, best: GangPlacement | None) -> list[ScheduleResult]:
-        gang = self.gang
-        message = f"gang {gang.name} needs {gang.min_members} members, and "
-        if best and best.blocked:
-            where = f" in {best.area.name}" if best.area.name else ""
-            message += f"{len(gang.placed) + len(best.placed)} fit{where}. "
-            message += f"The next, {best.blocked.pod.name}: {best.blocked.message}"
-        else:
-            message += "found no place for them."
-        if self._cut_short:
-            message += " The search stopped at its limit."
-        return [replace(self._unplaced(pod, message), shortfall=best) for pod in self.members]
-
-    def _unplaced(self, pod: Pod, message: str, *, plan: Plan | None = None, retry_at: float | None = None) -> Unplaced:
-        stale, rejectors = self._stale and not plan, frozenset(self.rejectors)
-        return Unplaced(pod=pod, message=message, rejectors=rejectors, stale=stale, plan=plan, retry_at=retry_at)
+    def _unplaced(self, limits: PreemptionLimits | None) -> partial[Unplaced]:
+        """Makes results that wake the gang when it could fit, by evicting within `limits` if there are any."""
+        draft, pods = self.draft, self.members.pods
+        may_help = None
+        if not (limits and self.cycle.post_filters.reclaimable(pods[:1], limits) is not None):
+            bounds = self._bounds(pods, self._partition(), limits)
+            if (bounds.most < self._needed).any():
+                draft.rejectors |= bounds.enforcers
+            rules = self._victim_rules() if limits else []
+            may_help = WakeTest(self.cycle, bounds, needed=self._needed, rejectors=draft.rejectors, victim_rules=rules)
+        # No event wakes a pod in flight, so those between the slices are tested here.
+        missed = any(may_help is None or may_help(event) for event in draft.events)
+        retry_at = self.cycle.cache.clock() if missed else None
+        return partial(Unplaced, rejectors=frozenset(draft.rejectors), may_help=may_help, retry_at=retry_at)

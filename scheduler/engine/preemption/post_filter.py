@@ -1,10 +1,13 @@
 """Runs the PostFilter plugins for a pod that fits nowhere."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from random import Random
 from time import perf_counter
+
+import numpy as np
 
 from scheduler.cache.cache import Cache
 from scheduler.engine.filtering import Filters
@@ -49,10 +52,7 @@ class PostFilters:
             attempt = FailedAttempt(pod, self._cache, filters, self._random, limits, detaching=bool(detaching))
             attempt.wanted = _CANDIDATES_FOR_EXTENDERS if extenders and extenders.approves_victims else 1
             step.status = "Unschedulable"
-            for plugin in filters.profile.at(VictimLimitPlugin):
-                step.running(plugin)
-                result.rejectors.add(plugin.name)
-                attempt.victim_limits.append(plugin.victim_limit(pod, attempt))
+            result.rejectors.update(self._limit_victims(pod, attempt, step))
             outdated = bool(attempt.victim_limits)
             for plugin in filters.profile.post_filters:
                 step.running(plugin)
@@ -68,6 +68,56 @@ class PostFilters:
                     break
         result.rejectors |= attempt.rejectors
         return result
+
+    def _limit_victims(self, pod: Pod, attempt: FailedAttempt, step: Step) -> list[str]:
+        """Returns the names of the plugins that it asked."""
+        plugins = self._filters.profile.at(VictimLimitPlugin)
+        for plugin in plugins:
+            step.running(plugin)
+            attempt.victim_limits.append(plugin.victim_limit(pod, attempt))
+        return [plugin.name for plugin in plugins]
+
+    def reclaimable(self, pods: Sequence[Pod], limits: PreemptionLimits) -> Mask | None:
+        """By slot: what some plugin may evict for one of these pods whatever its priority. None if no plugin says."""
+        found: Mask | None = None
+        with Step(self._observer, "PostFilter") as step:
+            for pod in pods:
+                attempt = FailedAttempt(pod, self._cache, self._filters, self._random, limits, detaching=False)
+                for plugin in self._filters.profile.post_filters:
+                    step.running(plugin)
+                    if (slots := plugin.reclaimable(pod, attempt)) is not None:
+                        found = np.logical_or(slots, False if found is None else found)
+        return found
+
+    def still_allows(self, pod: Pod, plan: Plan, limits: PreemptionLimits) -> bool:
+        """Whether a plan from before the cluster changed may still evict its victims and wait for the other pods."""
+        cache, victims = self._cache, [victim.pod for victim in plan.chosen.victims]
+        for then in pods_to_leave(plan.chosen):
+            if not (now := cache.placed.get(then.uid)) or (now.node_name, now.labels) != (then.node_name, then.labels):
+                return False
+        if plan.respect_budgets and not self._within_budgets(victims):
+            return False
+        attempt = FailedAttempt(pod, cache, self._filters, self._random, limits, detaching=False)
+        with Step(self._observer, "PostFilter") as step:
+            self._limit_victims(pod, attempt, step)
+            plugin = next(each for each in self._filters.profile.post_filters if each.name == plan.plugin)
+            step.running(plugin)
+            if (reclaimable := plugin.reclaimable(pod, attempt)) is not None or attempt.victim_limits:
+                attempt.find_victims(reclaimable)
+            for index in attempt.cluster.gangs:
+                for number, taken in Counter(filter(None, map(index.number_of, victims))).items():
+                    if index.evicted_together(number) and taken < len(index.members(number)):
+                        return False
+            return self._is_permitted(plan.chosen, attempt, attempt.evictable, attempt.leaving)
+
+    def _within_budgets(self, victims: Sequence[Pod]) -> bool:
+        taken: Counter[str] = Counter()
+        for victim in victims:
+            for budget in self._cache.budgets.of(victim):
+                taken[budget.uid] += victim.name not in budget.status.disrupted_pods
+                if taken[budget.uid] > self._cache.disruptions.allowance(budget):
+                    return False
+        return True
 
     def _run_plugin(
         self,
@@ -124,14 +174,19 @@ class PostFilters:
                 )
 
     def _is_valid(self, pod: Pod, candidate: Candidate, attempt: FailedAttempt, evictable: Mask, leaving: Mask) -> bool:
-        """Whether every victim may be evicted, every awaited pod is leaving, and the pod then fits."""
+        if not self._is_permitted(candidate, attempt, evictable, leaving):
+            return False
+        if not (attempt.cluster.named([candidate.node_name]) & attempt.resolvable).any():
+            return False
+        return self._filters.fits(pod, candidate.node_name, without=pods_to_leave(candidate))
+
+    def _is_permitted(self, candidate: Candidate, attempt: FailedAttempt, evictable: Mask, leaving: Mask) -> bool:
+        """Whether every victim may be evicted, and every awaited pod is leaving."""
         victims, slot_of = [victim.pod for victim in candidate.victims], self._cache.placed.table.slot_of
         for pods, permitted in ((victims, evictable), (candidate.awaited, leaving)):
             if not all(each.uid in slot_of and permitted[slot_of[each.uid]] for each in pods):
                 return False
-        if not (attempt.cluster.named([candidate.node_name]) & attempt.resolvable).any() or not attempt.allows(victims):
-            return False
-        return self._filters.fits(pod, candidate.node_name, without=pods_to_leave(candidate))
+        return attempt.allows(victims)
 
 
 def _each_victim_once(candidate: Candidate) -> Candidate:
