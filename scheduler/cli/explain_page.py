@@ -98,7 +98,12 @@ def _print_causes(page: Page, report: Explanation, *, brief: bool) -> None:
     about = f" for {report.gang.next}, with the others placed" if report.gang and report.gang.next else ""
     page.heading("Other nodes" if brief else f"Why not{about}" + (", nearest miss first" if report.nodes[1:] else ""))
     by_name = {node.name: node for node in report.nodes}
-    causes = report.causes[: _OTHER_CAUSES_SHOWN if brief else _CAUSES_SHOWN]
+    lacking = _lacking(report)
+    folded = {name for names in lacking.values() for name in names}
+    others = [
+        Cause(each.reasons, kept) for each in report.causes if (kept := [n for n in each.nodes if n not in folded])
+    ]
+    causes = others[: _OTHER_CAUSES_SHOWN if brief else _CAUSES_SHOWN]
     # Each cause shows the node that came closest to fitting. Spare lines show more nodes, for the first causes first.
     spare = (0 if brief else _DETAIL_LINES) - sum(len(by_name[cause.nodes[0]].failures) for cause in causes)
     rows: list[Row] = []
@@ -106,10 +111,24 @@ def _print_causes(page: Page, report: Explanation, *, brief: bool) -> None:
         lines = _cause_rows(cause, by_name, spare=max(min(spare, _DETAIL_LINES // min(len(causes) + 1, 4)), 0))
         spare -= len(lines) - len(by_name[cause.nodes[0]].failures)
         rows += lines
+    rows += (_nodes_row(names, f"has no {resource}") for resource, names in lacking.items())
     page.table(("COUNT", "NODES", "PROBLEM"), rows, numeric=[0])
-    if rest := report.causes[len(causes) :]:
+    if rest := others[len(causes) :]:
         nodes = counted(sum(len(cause.nodes) for cause in rest), "node")
         page.line(f"and {nodes} with {counted(len(rest), 'other cause')}; --node NAME shows one.", style="dim")
+
+
+def _lacking(report: Explanation) -> dict[str, list[str]]:
+    """By resource, the nodes that have none of it. They share one row, since what else they fail does not matter."""
+    names: dict[str, list[str]] = {}
+    for node in report.nodes:
+        if node.lacks:
+            names.setdefault(node.lacks, []).append(node.name)
+    return {resource: nodes for resource, nodes in names.items() if len(nodes) > 1}
+
+
+def _nodes_row(names: list[str], problem: str) -> Row:
+    return f"{len(names):,}", some_of(names, max(min(_NAMES_WIDTH // (len(names[0]) + 2), 3), 1)), problem
 
 
 def _cause_rows(cause: Cause, by_name: dict[str, NodeResult], *, spare: int) -> list[Row]:
@@ -123,8 +142,7 @@ def _cause_rows(cause: Cause, by_name: dict[str, NodeResult], *, spare: int) -> 
         if rows and len(rows) + len(details) + (len(names) < left) > room:
             rows.append((f"{left:,}", "more", "; ".join(each.removeprefix("node(s) ") for each in cause.reasons)))
             break
-        shown = max(min(_NAMES_WIDTH // (len(names[0]) + 2), 3), 1)
-        rows.append((f"{len(names):,}", some_of(names, shown), details[0]))
+        rows.append(_nodes_row(names, details[0]))
         rows += (("", "", f"and {detail}") for detail in details[1:])
         left -= len(names)
     return rows

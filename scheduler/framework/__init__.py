@@ -49,7 +49,7 @@ from scheduler.model.meta import Fields, Meta, Object
 from scheduler.model.names import is_qualified_name
 from scheduler.model.node import Node, Taint, Toleration
 from scheduler.model.pod import Pod
-from scheduler.model.quantity import Quantity, format_amount, nanos, parse_amount
+from scheduler.model.quantity import Quantity, format_amount, format_amounts, nanos, parse_amount
 from scheduler.model.requests import is_extended
 from scheduler.model.resource import Permission, Resource
 from scheduler.model.rules import AffinityTerm, NodeAffinityFields, SpreadConstraint, SpreadFields
@@ -162,6 +162,7 @@ __all__ = [
     "Waiting",
     "count_reasons",
     "format_amount",
+    "format_amounts",
     "is_extended",
     "is_qualified_name",
     "nanos",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import lru_cache
 
 Quantity = str | int | float
@@ -47,8 +48,25 @@ def format_amount(resource: str, amount: int) -> str:
     """An amount in the scheduler's unit, as a person would write it in a manifest."""
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if amount and (resource in ("memory", "storage", "ephemeral-storage") or resource.startswith("hugepages-")):
+    if amount and _is_bytes(resource):
         for suffix, bits in reversed(_BINARY.items()):
             if amount % (1 << bits) == 0:
                 return f"{amount >> bits}{suffix}"
     return str(amount)
+
+
+def format_amounts(resource: str, *amounts: int) -> list[str]:
+    """Amounts that stand in one line, all in one unit. Bytes are rounded to two decimals, but never to zero."""
+    suffix, unit, decimals = "", 1, 0
+    if resource == "cpu":
+        unit, decimals = 1000, 3
+    elif _is_bytes(resource) and any(amounts):
+        limit = min(max(amounts), 100 * min(filter(None, amounts)))
+        suffix = next((each for each, bits in reversed(_BINARY.items()) if 1 << bits <= limit), "")
+        unit, decimals = 1 << _BINARY.get(suffix, 0), 2
+    numbers = (f"{Decimal(amount) / unit:.{decimals}f}" for amount in amounts)
+    return [(number.rstrip("0").rstrip(".") if decimals else number) + suffix for number in numbers]
+
+
+def _is_bytes(resource: str) -> bool:
+    return resource in ("memory", "storage", "ephemeral-storage") or resource.startswith("hugepages-")

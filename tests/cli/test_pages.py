@@ -62,6 +62,17 @@ def test_an_answer_for_one_node_names_no_victim_for_another(shown, priority, nod
     assert shown(report, node=node).endswith(f"Preemption  {expected}\n")
 
 
+def test_nodes_that_lack_the_resource_altogether_take_one_line(shown):
+    gpu = {"example.com/gpu": 1}
+    plain = [m.node(f"n{i}", cpu=i, taints=[m.taint("team")] * (i % 2)) for i in range(1, 7)]
+    text = shown(explained(m.pod("p", cpu="4500m", requests=gpu), m.node("gpu", resources=gpu), *plain))
+    rows = text.partition("PROBLEM\n")[2].partition("\n\n")[0].splitlines()
+    assert [" ".join(row.split()) for row in rows] == [
+        "1 gpu is 0.5 cpu short (4 of 4 free)",
+        "6 n6, n4, n2 +3 has no example.com/gpu",
+    ]
+
+
 def test_five_thousand_nodes_fit_one_screen_and_each_is_counted(shown):
     nodes = [
         m.node(

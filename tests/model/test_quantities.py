@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler.model.quantity import format_amount, parse_amounts
+from scheduler.model.quantity import format_amount, format_amounts, parse_amounts
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,17 @@ def test_other_text_is_refused(quantity):
 )
 def test_amounts_read_as_they_were_written(resource, text):
     assert format_amount(resource, parse_amounts({resource: text})[resource]) == text
+
+
+@pytest.mark.parametrize(
+    ("resource", "amounts", "written"),
+    [
+        ("cpu", (1, 1500, 0, 40_000), "0.001 1.5 0 40"),
+        ("memory", (2**29, 0, 16_310_108 * 2**10), "0.5Gi 0Gi 15.55Gi"),
+        ("memory", (2**20, 2**34), "1Mi 16384Mi"),
+        ("memory", (0, 0), "0 0"),
+        ("example.com/gpu", (10, 2048), "10 2048"),
+    ],
+)
+def test_amounts_in_one_line_share_a_unit(resource, amounts, written):
+    assert format_amounts(resource, *amounts) == written.split()

@@ -6,7 +6,7 @@ import numpy as np
 
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.filtering import FilterResult
-from scheduler.framework import Area, Cluster, Finding, Mask, Numbers, Pod
+from scheduler.framework import Area, Cluster, Finding, Mask, Node, Numbers, Pod
 from scheduler.offline.explain.report import Cause, Failure, NodeResult
 
 _NOMINEES_NAMED = 3
@@ -70,7 +70,13 @@ def _rejected(pod: Pod, filtered: FilterResult, cluster: Cluster) -> list[NodeRe
                 detail += _nominees(pod, cluster, row)
             failures.setdefault(row, {})[Failure(finding.plugin, finding.rejection.reason, detail)] = None
     order = sorted(failures, key=lambda row: (len(failures[row]), distance[row], hard[row], cluster.node(row).name))
-    return [NodeResult(cluster.node(row).name, list(failures[row])) for row in order]
+    return [_failed_node(pod, cluster.node(row), list(failures[row])) for row in order]
+
+
+def _failed_node(pod: Pod, node: Node, failures: list[Failure]) -> NodeResult:
+    reasons = {failure.reason for failure in failures}
+    short = (name for name in sorted(pod.requests.amounts) if f"Insufficient {name}" in reasons)
+    return NodeResult(node.name, failures, lacks=next((name for name in short if not node.allocatable.get(name)), None))
 
 
 def _once_each(filtered: FilterResult) -> list[tuple[Finding, Mask]]:

@@ -28,6 +28,8 @@ class NodeResult(Record):
     failures: list[Failure] = []
     score: float | None = None
     scores: dict[str, float] = {}
+    lacks: str | None = None
+    """A resource that the pod needs, and of which the node has none at all."""
 
 
 class Cause(Record):

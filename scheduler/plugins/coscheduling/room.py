@@ -18,7 +18,7 @@ from scheduler.framework import (
     Pod,
     PodGroup,
     Refusal,
-    format_amount,
+    format_amounts,
 )
 from scheduler.plugins.coscheduling.members import LabelledMembers, topology_key
 from scheduler.plugins.coscheduling.promises import Promise, min_resources, to_nominees
@@ -172,6 +172,7 @@ def _after(amount: float, free: Numbers, promised: Mask, wanted: Mask) -> Number
 def _shortage(group: PodGroup, resource: str, amount: int, free: int, promised: int) -> str:
     source = " (minResources)" if resource in group.spec.min_resources else ""
     where = f"the best domain of {key}" if (key := topology_key(group)) else "the cluster"
-    message = f"gang {group.name} needs {format_amount(resource, amount)} {resource}{source}, and {where} has "
-    message += f"{format_amount(resource, free)} free on the nodes that it can use"
-    return f"{message}; {format_amount(resource, promised)} more is promised to other gangs" if promised else message
+    needed, left, others = format_amounts(resource, amount, free, promised)
+    message = f"gang {group.name} needs {needed} {resource}{source}, and {where} has "
+    message += f"{left} free on the nodes that it can use"
+    return f"{message}; {others} more is promised to other gangs" if promised else message

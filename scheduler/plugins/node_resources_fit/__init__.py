@@ -20,7 +20,7 @@ from scheduler.framework import (
     Pod,
     Rejection,
     ScorePlugin,
-    format_amount,
+    format_amounts,
     is_extended,
 )
 from scheduler.plugins.api_args import QualifiedName
@@ -132,8 +132,8 @@ def _shortage(resource: str, amount: int, free: Numbers, short: Mask, cluster: C
             return f"is at its limit of {total} pods"
         if not total:
             return f"has no {resource}"
-        missing, left = (format_amount(resource, value) for value in (amount - int(free[row]), max(int(free[row]), 0)))
-        return f"is {missing} {resource} short ({left} of {format_amount(resource, total)} free)"
+        missing, left, whole = format_amounts(resource, amount - int(free[row]), max(int(free[row]), 0), total)
+        return f"is {missing} {resource} short ({left} of {whole} free)"
 
     def blockers() -> Blockers:
         excess = float(amount) - free.astype(np.float64)

@@ -35,6 +35,7 @@ from scheduler.framework import (
     VictimLimitPlugin,
     Waiting,
     format_amount,
+    format_amounts,
 )
 from scheduler.plugins.preemption import CrossNodePreemption, DefaultPreemption
 from scheduler.plugins.quotas.kinds import ElasticQuota, Quota
@@ -176,7 +177,7 @@ class _WithEvictable:
 
 def _past_max(pod: Pod, quota: Quota, resource: str, used: int, cluster: Cluster) -> Rejection:
     amount, most = pod.requests.amounts[resource], quota.max[resource]
-    asked, in_use, limit = (format_amount(resource, each) for each in (amount, used, most))
+    asked, in_use, limit = format_amounts(resource, amount, used, most)
 
     def blockers() -> Blockers:
         return Blockers(
@@ -189,7 +190,8 @@ def _past_max(pod: Pod, quota: Quota, resource: str, used: int, cluster: Cluster
 
     return Rejection(
         cluster.nodes,
-        f"node(s) would exceed the max of {limit} {resource} in ElasticQuota {pod.namespace}/{quota.name}",
+        f"node(s) would exceed the max of {format_amount(resource, most)} {resource} "
+        f"in ElasticQuota {pod.namespace}/{quota.name}",
         resolvable=amount <= most,
         detail=lambda row: (
             f"would add {asked} {resource} to the {in_use} that {pod.namespace} uses, of at most {limit}"
