@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import os
+import shutil
 import subprocess
 from datetime import datetime
 from pathlib import Path
@@ -53,8 +54,9 @@ def run_plugin(plugin: Exec, context: Context, *, ca_file: str | None) -> ExecSt
     if plugin.provide_cluster_info:
         spec["cluster"] = _cluster_info(context.cluster, ca_file)
     request = {"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": spec}
-    variables = {each.name: each.value for each in plugin.env}
-    command = context.user_file.parent / plugin.command if os.sep in plugin.command else plugin.command
+    variables = {each.name: each.value or "" for each in plugin.env}
+    command = str(context.user_file.parent / plugin.command) if os.sep in plugin.command else plugin.command
+    command = shutil.which(command) or command  # Otherwise a PATH in the plugin's `env` would hide it.
     try:
         done = subprocess.run(
             [command, *plugin.args],
@@ -65,6 +67,8 @@ def run_plugin(plugin: Exec, context: Context, *, ca_file: str | None) -> ExecSt
         )
     except FileNotFoundError:
         raise CredentialsError(f"{name} was not found. {' '.join(plugin.install_hint.split())}".strip()) from None
+    except OSError as error:
+        raise CredentialsError(f"{name} cannot be run: {error.strerror}") from None
     except subprocess.TimeoutExpired:
         raise CredentialsError(f"{name} gave no answer in {_TIMEOUT_SECONDS:.0f} s") from None
     if done.returncode:

@@ -18,9 +18,22 @@ from scheduler.kube.errors import CredentialsError
 T = TypeVar("T")
 
 
+class _Loader(yaml.CSafeLoader):
+    """For kubectl, `2026-01-05`, `12:30` and `=` are text. PyYAML would make a date, 750 and an error of them."""
+
+
+def _text_unless_number(loader: Any, node: Any) -> object:
+    is_number = node.tag.endswith(("int", "float")) and ":" not in node.value
+    return yaml.CSafeLoader.yaml_constructors[node.tag](loader, node) if is_number else node.value
+
+
+for _tag in "timestamp", "value", "int", "float":
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _text_unless_number)
+
+
 class Variable(msgspec.Struct):
     name: str
-    value: str = ""
+    value: str | None = None
 
 
 class Exec(msgspec.Struct, rename="camel"):
@@ -56,7 +69,7 @@ class User(msgspec.Struct, rename="kebab"):
 
 
 class Extension(msgspec.Struct):
-    name: str
+    name: str = ""
     extension: Any = None
 
 
@@ -81,9 +94,9 @@ class _File(msgspec.Struct, rename="kebab"):
     """Entries are checked only when they are used, so a broken one does not stop the other contexts."""
 
     current_context: str = ""
-    contexts: list[dict[str, Any]] = []
-    clusters: list[dict[str, Any]] = []
-    users: list[dict[str, Any]] = []
+    contexts: list[dict[str, Any] | None] = []
+    clusters: list[dict[str, Any] | None] = []
+    users: list[dict[str, Any] | None] = []
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -132,7 +145,7 @@ def read_user(path: Path, name: str) -> User:
 def _read(path: Path) -> _File:
     data = path.read_bytes()
     try:
-        documents = yaml.load_all(data.decode(json.detect_encoding(data)), yaml.CSafeLoader)
+        documents = yaml.load_all(data.decode(json.detect_encoding(data)), _Loader)
         return msgspec.convert(_without_nulls(next(documents, None) or {}), _File)  # kubectl reads only the first.
     except msgspec.ValidationError as error:
         raise CredentialsError(f"not a valid kubeconfig: {error}") from None
@@ -144,7 +157,7 @@ def _read(path: Path) -> _File:
 
 def _entry(files: dict[Path, _File], kind: str, name: str, shape: type[T]) -> tuple[T, Path]:
     for path, file in files.items():
-        for entry in getattr(file, f"{kind}s"):
+        for entry in filter(None, getattr(file, f"{kind}s")):
             if str(entry.get("name")) != name:
                 continue
             if kind not in entry:

@@ -4,6 +4,7 @@ These functions block on files, credential plugins and OIDC issuers. `credential
 """
 
 import base64
+import json
 import math
 import ssl
 import time
@@ -128,11 +129,12 @@ def _static_token(context: Context) -> str:
         return user.token
     path = context.user_file.parent / user.token_file
     try:
-        token = path.read_text().strip() or user.token
+        data = path.read_bytes()
     except OSError:
         if not user.token:
             raise
         return user.token
+    token = data.decode(json.detect_encoding(data)).strip() or user.token
     if not token:
         raise CredentialsError(f"the tokenFile {path} is empty")
     return token

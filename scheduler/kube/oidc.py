@@ -12,7 +12,8 @@ import re
 import ssl
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote_plus, urlsplit
 
@@ -52,8 +53,7 @@ class _Reply(msgspec.Struct):
 
 def id_token(path: Path, user: str) -> tuple[str, float]:
     """A valid token of `user` in the kubeconfig `path`, and when it expires. It blocks, so call it in a thread."""
-    with _renewing, path.open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with _renewing, _locked(path):
         provider = read_user(path, user).auth_provider  # Whoever held the lock may have renewed it.
         stored = provider.config if provider else {}
         key = path.resolve(), user, stored.get("refresh-token", "")
@@ -76,6 +76,15 @@ def id_token(path: Path, user: str) -> tuple[str, float]:
     if not reply.id_token:
         raise CredentialsError("the OIDC issuer gave no id_token; sign in again with the scope openid")
     return reply.id_token, _expiry(reply.id_token)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """NFS locks only a file that is open for writing. Where no lock can be had, the token is used without one."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            fcntl.flock(stack.enter_context(path.open("r+b")), fcntl.LOCK_EX)
+        yield
 
 
 def _expiry(token: str) -> float:

@@ -53,6 +53,38 @@ async def test_which_credential_wins(servers, user, authorization):
     assert await both(servers, servers.kubeconfig(user)) == Caller(authorization)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_a_token_file_as_windows_saves_it(servers, encoding):
+    (servers.directory / "token").write_bytes("from-file\r\n".encode(encoding))
+    await berth_request(servers.kubeconfig({"tokenFile": "token"}))
+    assert servers.callers == [Caller("Bearer from-file")]
+
+
+async def test_a_kubeconfig_written_by_hand(servers):
+    plugin(servers, {"token": "t"}, first=f'echo "$@" "[$EMPTY]" >> {servers.directory}/told; PATH=/usr/bin:/bin')
+    (path := servers.directory / "config").write_text(f"""
+current-context: 2026-01-05
+contexts: [{{name: 2026-01-05, context: {{cluster: a, user: a}}}}]
+clusters: [{{name: a, cluster: {{server: "{servers.url}", certificate-authority: ca.crt, extensions: [extension: 1]}}}}]
+users:
+-
+- name: a
+  user:
+    exec:
+      apiVersion: {EXEC_API}
+      interactiveMode: Never
+      command: sh
+      args:
+      - {servers.directory}/plugin
+      - 2026-01-05
+      - 12:30
+      - =
+      env: [{{name: EMPTY, value: null}}, {{name: PATH, value: /nowhere}}]
+""")
+    assert await both(servers, path) == Caller("Bearer t")
+    assert (servers.directory / "told").read_text() == "2026-01-05 12:30 = []\n" * 2
+
+
 async def test_no_token_goes_to_a_server_without_tls(servers):
     for user in {"token": "s3cr3t"}, plugin(servers, {"token": "s3cr3t"}):
         assert await both(servers, servers.kubeconfig(user, server=servers.plain_url)) == Caller(None)
@@ -112,6 +144,7 @@ async def test_a_plugins_prompt_is_shown(servers):
         ({"token": "t"}, {"apiVersion": f"{EXEC_API}beta1"}, "v1beta1"),
         ({"clientKeyData": "k", "token": "t"}, {}, "certificate"),
         ({}, {}, "token"),
+        ({}, {"command": "./config"}, "ermission denied"),
     ],
 )
 async def test_a_plugin_that_cannot_work_is_explained(servers, status, fields, words):

@@ -2,7 +2,10 @@
 
 import asyncio
 import base64
+import errno
+import fcntl
 import json
+import os
 
 import pytest
 import yaml
@@ -139,6 +142,21 @@ async def test_tokens_that_cannot_be_saved_are_kept_in_memory(servers, monkeypat
         await berth_request(path)
     assert [form["refresh_token"] for _, form in servers.grants] == ["refresh-0", "refresh-1"]
     assert "cannot save" in str(logs) and "refresh-" not in str(logs)
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+async def test_a_kubeconfig_on_a_network_file_system(servers, monkeypatch, has_locks):
+    locked = []
+
+    def flock_of_nfs(file, operation):
+        if not (has_locks and file.writable()):
+            code = errno.EBADF if has_locks else errno.ENOLCK
+            raise OSError(code, os.strerror(code))
+        locked.append(operation)
+
+    monkeypatch.setattr(fcntl, "flock", flock_of_nfs)
+    await berth_request(path := signed_in(servers))
+    assert (stored(path), locked) == ((servers.id_token, "refresh-1"), [fcntl.LOCK_EX] * has_locks)
 
 
 BLOCK = """\
