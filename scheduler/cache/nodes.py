@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, KeysView, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from scheduler.cache.columns import (
 )
 from scheduler.model.node import Node, Taint, Toleration, tolerated_by
 from scheduler.model.selectors import NodeSelector, Requirement, Selector, as_integer
-
-V = TypeVar("V")
 
 
 class Topology:
@@ -81,7 +79,8 @@ class NodeTable:
         self.present = read_only(self._present)
         self._holds: dict[str, int] = {}
         self._labels: dict[str, dict[int, str]] = {}
-        self._images: dict[str, dict[int, int]] = {}
+        self._images: dict[str, list[int]] = {}
+        """The rows that have each image. Nodes list many, and a list takes a fifth of the memory of a set."""
         self._taints: Categories[tuple[Taint, ...]] = Categories(self.rows)
         self._label_columns: Memo[str, Categories[str]] = Memo(512)
         self._no_label: Categories[str] = Categories(self.rows)
@@ -144,7 +143,17 @@ class NodeTable:
             self._allocatable.add(row, old.allocatable, -1)
             self._capacities.clear()
         if old.images != new.images:
-            for image in _move(self._images, row, old.images, new.images):
+            self._reindex_images(row, old.images, new.images)
+
+    def _reindex_images(self, row: int, old: Mapping[str, int], new: Mapping[str, int]) -> None:
+        for image in old.keys() | new.keys():
+            if image not in old:
+                self._images.setdefault(image, []).append(row)
+            elif image not in new:
+                self._images[image].remove(row)
+                if not self._images[image]:
+                    del self._images[image]
+            if old.get(image) != new.get(image):
                 self._image_columns.pop(image, None)
 
     def _forget_answers(self) -> None:
@@ -248,18 +257,18 @@ class NodeTable:
 
     def image(self, name: str) -> tuple[Numbers, int] | None:
         """An image's size on each node, and how many nodes have it."""
-        if not (sizes := self._images.get(name)):
+        if not (rows := self._images.get(name)):
             return None
 
         def compute() -> Numbers:
             column = np.zeros(self.rows.size)
-            column[list(sizes)] = list(sizes.values())
+            column[rows] = [self.nodes[row].images[name] for row in rows]
             return read_only(column)
 
-        return self._image_columns.recall(name, compute), len(sizes)
+        return self._image_columns.recall(name, compute), len(rows)
 
 
-def _move(index: dict[str, dict[int, V]], row: int, old: Mapping[str, V], new: Mapping[str, V]) -> list[str]:
+def _move(index: dict[str, dict[int, str]], row: int, old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     """Brings a row's entries up to date in an index by key, and returns the keys that changed."""
     changed = [key for key in old.keys() | new.keys() if old.get(key) != new.get(key)]
     for key in changed:

@@ -133,7 +133,7 @@ def shared(wire_type: Any, convert: Callable[[Any], T], absent: T) -> Callable[[
 
 
 @lru_cache(maxsize=_SHARED_TEXTS)
-def _shared_text(text: str) -> str:
+def shared_text(text: str) -> str:
     """Like `sys.intern`, which on Python 3.12 would keep every pod's name for ever."""
     return text
 
@@ -141,7 +141,7 @@ def _shared_text(text: str) -> str:
 def shared_labels(labels: dict[str, str]) -> Labels:
     """Objects whose labels or annotations differ in a few values still share the keys and the other values."""
     return FrozenMap(
-        {_shared_text(key): _shared_text(text) if len(text) <= _LONGEST_LABEL else text for key, text in labels.items()}
+        {shared_text(key): shared_text(text) if len(text) <= _LONGEST_LABEL else text for key, text in labels.items()}
     )
 
 

@@ -20,6 +20,7 @@ BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 HARD_EFFECTS = ("NoSchedule", "NoExecute")
 TOLERATION_OPERATORS = frozenset(["", "Equal", "Exists", "Gt", "Lt"])
 
+_SHARED_IMAGES = 4096
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
@@ -141,6 +142,12 @@ _decode = msgspec.json.Decoder(_Node).decode
 _features = shared(list[str], frozenset, frozenset[str]())
 
 
+@lru_cache(maxsize=_SHARED_IMAGES)
+def _sizes_by_name(image: _Image) -> tuple[tuple[str, int], ...]:
+    """Nodes that have the same image share its names and its size."""
+    return tuple((sys.intern(name), image.size_bytes) for name in image.names or ())
+
+
 def decode_node(raw: bytes | msgspec.Raw) -> Node:
     wire = _decode(raw)
     return Node(
@@ -152,7 +159,7 @@ def decode_node(raw: bytes | msgspec.Raw) -> Node:
         taints=wire.spec.taints,
         unschedulable=wire.spec.unschedulable,
         allocatable=parse_amounts(wire.status.allocatable),
-        images={sys.intern(name): image.size_bytes for image in wire.status.images for name in image.names or ()},
+        images=dict(pair for image in wire.status.images for pair in _sizes_by_name(image)),
         declared_features=_features(bytes(wire.status.declared_features)),
     )
 

@@ -18,8 +18,8 @@ NOT_STARTED = 1e18
 """The start time of a pod that has none yet: later than any real one."""
 
 _SHAREABLE = (
-    *("uid", "labels", "annotations", "controller", "requests", "resource_names", "containers", "host_ports", "images"),
-    *("tolerations", "node_selector", "node_affinity", "affinity_terms", "spread"),
+    *("name", "uid", "labels", "annotations", "controller", "requests", "resource_names", "containers", "host_ports"),
+    *("images", "tolerations", "node_selector", "node_affinity", "affinity_terms", "spread"),
 )
 
 

@@ -9,7 +9,17 @@ from msgspec import Raw
 
 from scheduler.model.container_json import Needs, needs_of
 from scheduler.model.disks import Disk, InTreeSource, VolumeId
-from scheduler.model.meta import SHARED_VALUES, Fields, FrozenMap, Labels, Owner, controller_of, decode_labels, shared
+from scheduler.model.meta import (
+    SHARED_VALUES,
+    Fields,
+    FrozenMap,
+    Labels,
+    Owner,
+    controller_of,
+    decode_labels,
+    shared,
+    shared_text,
+)
 from scheduler.model.node import TOLERATION_OPERATORS, Toleration
 from scheduler.model.pod import ClaimUse, DeviceClaim, Pod, ScheduledCondition
 from scheduler.model.requests import Requests
@@ -272,7 +282,7 @@ def decode_pod(raw: bytes | Raw) -> Pod:
         unsupported += ("spec.workloadRef",)
     return Pod(
         namespace=namespace,
-        name=meta.name,
+        name=shared_text(meta.name),  # A StatefulSet's pod has it in a label too.
         uid=meta.uid,
         resource_version=meta.resource_version,
         labels=labels,

@@ -39,6 +39,15 @@ def contender(name, plane, *, plugins=None, leader_election=False, args=()):
         process.stop()
 
 
+async def until_ready(berth):
+    """Like `Berth.ready`, with the patience for a list of 150,000 pods."""
+
+    async def is_ready():
+        return (await berth.get("/readyz"))[0] == 200
+
+    await berth.wait_until(is_ready, timeout=900)
+
+
 def peak_mebibytes(process):
     """Linux keeps the peak. Elsewhere this is the present size."""
     status = Path(f"/proc/{process.pid}/status")

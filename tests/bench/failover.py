@@ -7,7 +7,7 @@ from functools import partial
 
 from tests.bench import workloads
 from tests.bench.clusters import fresh_plane, snapshot, until_quiet
-from tests.bench.contenders import contender, watch_pending
+from tests.bench.contenders import contender, until_ready, watch_pending
 from tests.bench.figures import take_turns, with_range
 from tests.support.waiting import eventually
 
@@ -25,11 +25,7 @@ class _Replicas(ExitStack):
 
     async def start(self):
         replica = self.enter_context(contender("Berth", self._plane, leader_election=True))
-
-        async def is_ready():
-            return (await replica.get("/readyz"))[0] == 200
-
-        await eventually(is_ready, timeout=600, interval=0.5)
+        await until_ready(replica)
         await until_quiet(replica, self._plane.apiserver)
         return replica
 

@@ -16,10 +16,11 @@ from scheduler.framework import (
     Object,
     Pod,
     Storage,
+    StorageClass,
     Volume,
     VolumeId,
 )
-from scheduler.plugins.volumes.attached import AttachedVolumes
+from scheduler.plugins.volumes.attached import AttachedVolumes, VolumeCounts
 from scheduler.plugins.volumes.capacity_search import CapacitySearch
 from scheduler.plugins.volumes.free import FreeStorage, VolumeSearch
 from scheduler.plugins.volumes.kinds import CsiNode
@@ -40,20 +41,28 @@ class StorageView(Index, Storage):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._nominees: dict[str, Pod] = {}
+        self._uncounted: set[str] = set()
+        self._nominated = VolumeCounts(cluster)
         self._columns = cluster.node_columns()
 
     def pod_added(self, pod: Pod, row: int) -> None:
         if (pod.claims or pod.inline_volumes) and self.cluster.placed.slot(pod) is None:
             self._nominees[pod.uid] = pod
+            self._uncounted.add(pod.uid)
 
     def pod_removed(self, pod: Pod, row: int) -> None:
-        self._nominees.pop(pod.uid, None)
+        if self._nominees.pop(pod.uid, None):
+            self._uncounted.discard(pod.uid)
+            self._nominated.drop(pod.uid)
 
     def node_changed(self, old: Node | None, new: Node | None, row: int) -> None:
         self._columns.touch(row)
+        self._nominated.columns.touch(row)
 
     def object_changed(self, old: Object | None, new: Object | None) -> None:
-        if isinstance(subject := new or old, CsiNode) and self.cluster.find_node(subject.name):
+        if isinstance(subject := new or old, Claim | Volume | StorageClass):
+            self._uncounted.update(self._nominees)
+        elif isinstance(subject, CsiNode) and self.cluster.find_node(subject.name):
             self._columns.touch(self.cluster.row(subject.name))
 
     @property
@@ -63,28 +72,35 @@ class StorageView(Index, Storage):
     def volumes_of(self, pod: Pod) -> frozenset[VolumeId]:
         return self._placed.volumes_of(pod)
 
-    def _promised(self, driver: str) -> set[tuple[str, VolumeId]]:
-        """The nominees' volumes of one driver, each with its node."""
-        nominees = (pod for pod in self._nominees.values() if self.cluster.find_node(pod.node_name))
-        return {
-            (pod.node_name, volume) for pod in nominees for volume in self.volumes_of(pod) if volume.driver == driver
-        }
+    @property
+    def _promised(self) -> VolumeCounts:
+        """The nominees' volumes. They are counted when read, since `AttachedVolumes` may hear of a claim later."""
+        while self._uncounted:
+            pod = self._nominees[self._uncounted.pop()]
+            self._nominated.drop(pod.uid)
+            for volume in self.volumes_of(pod):
+                self._nominated.add(pod.uid, pod.node_name, volume)
+        return self._nominated
 
-    def _per_node(self, places: list[tuple[str, VolumeId]]) -> Numbers | int:
-        rows = [self.cluster.row(node) for node, _ in places]
-        return np.bincount(rows, minlength=len(self.cluster.nodes)) if rows else 0
+    def _also_promised(self, counts: VolumeCounts, driver: str) -> Numbers:
+        """For each node, how many of its volumes in `counts` a nominee has there too."""
+        cluster, both = self.cluster, filter(counts.holders.keys().__contains__, self._promised.holders.keys())
+        rows = [cluster.row(node) for node, volume in both if volume.driver == driver and cluster.find_node(node)]
+        return np.bincount(np.array(rows, dtype=np.intp), minlength=len(cluster.nodes))
 
     def attached(self, driver: str) -> Numbers:
         counts = self._placed.attached
-        return counts.per_node(driver) + self._per_node([p for p in self._promised(driver) if p not in counts.holders])
+        promised = self._promised.per_node(driver) - self._also_promised(counts, driver) if self._nominees else 0
+        total: Numbers = counts.per_node(driver) + promised
+        return total
 
     def freeable(self, driver: str) -> Numbers:
         counts = self._placed.in_use
-        return counts.per_node(driver) - self._per_node([p for p in self._promised(driver) if p in counts.holders])
+        total: Numbers = counts.per_node(driver) - self._also_promised(counts, driver)
+        return total
 
     def having(self, volume: VolumeId) -> Mask:
-        promised = (node for node, other in self._promised(volume.driver) if other == volume)
-        return self.cluster.named((*self._placed.attached.nodes_with(volume), *promised))
+        return self.cluster.named((*self._placed.attached.nodes_with(volume), *self._promised.nodes_with(volume)))
 
     def held_by_pods(self, driver: str) -> Numbers:
         return self._placed.held_by_pods(driver)

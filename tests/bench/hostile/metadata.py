@@ -4,7 +4,6 @@ Storing that many objects in etcd takes longer than all other cases together, so
 """
 
 import asyncio
-from functools import partial
 from random import Random
 
 import msgspec
@@ -15,11 +14,13 @@ from scheduler.sandbox import manifests as m
 from scheduler.sandbox.berth import Berth
 from scheduler.sandbox.control_plane import ControlPlane
 from tests.bench import production
-from tests.bench.clusters import until_quiet
-from tests.bench.contenders import peak_mebibytes
+from tests.bench.contenders import peak_mebibytes, until_ready
 from tests.support.daemon import metric, spread
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
+
+_UNTIL_TRIMMED = 11
+"""The daemon gives freed memory back every 10 s."""
 
 
 def _fields_of(value):
@@ -43,12 +44,12 @@ def _stored(manifest, version):
 
 
 class _MadeUp(Proxy):
-    """Lists the pods and nodes. The pods' watch shows each of them updated once, in no order, and then one pending."""
+    """Lists the pods and nodes. The pods' first watch updates each once, in no order, and then expires."""
 
     def __init__(self, plane, nodes, pods):
         super().__init__(plane, record=False)
         self._nodes, self._pods = nodes, pods
-        self._updates = Random(0).sample(range(pods), pods)
+        self._version = 10**7
         self.listed = asyncio.Event()
 
     async def _serve(self, incoming):
@@ -59,23 +60,29 @@ class _MadeUp(Proxy):
             return await self._watch(incoming, of_pods)
         total, first = self._pods if of_pods else self._nodes, int(query.get("continue", 0))
         end = min(total, first + int(query["limit"]))
-        make = partial(production.running_pod, nodes=self._nodes) if of_pods else production.node
-        items = [_stored(make(i), 10**7 + i) for i in range(first, end)]
-        metadata = {"resourceVersion": str(2 * 10**7), "continue": str(end) if end < total else ""}
+        items = [self._pod(i) if of_pods else _stored(production.node(i), i + 1) for i in range(first, end)]
+        metadata = {"resourceVersion": str(self._version + self._pods), "continue": str(end) if end < total else ""}
         return web.Response(body=msgspec.json.encode({"metadata": metadata, "items": items}))
 
+    def _pod(self, i):
+        return _stored(production.running_pod(i, self._nodes), self._version + i)
+
     async def _watch(self, incoming, of_pods):
+        async def send(kind, item):
+            await response.write(msgspec.json.encode({"type": kind, "object": item}) + b"\n")
+
         response = web.StreamResponse()
         await response.prepare(incoming)
-        if of_pods:
+        if of_pods and self._version == 10**7:
             await self.listed.wait()
-            while self._updates:
-                updated = production.running_pod(self._updates.pop(), self._nodes)
-                _stored(updated, 3 * 10**7 - len(self._updates))
-                await response.write(msgspec.json.encode({"type": "MODIFIED", "object": updated}) + b"\n")
+            self._version *= 2
+            for i in Random(0).sample(range(self._pods), self._pods):
+                await send("MODIFIED", self._pod(i))
+            await send("ERROR", {"kind": "Status", "code": 410, "reason": "Expired"})
+            return response
+        if of_pods:
             rules = spread({"app.kubernetes.io/instance": "database-0"})
-            last = _stored(m.pod("last", cpu=64, topologySpreadConstraints=rules), 4 * 10**7)
-            await response.write(msgspec.json.encode({"type": "ADDED", "object": last}) + b"\n")
+            await send("ADDED", _stored(m.pod("last", cpu=64, topologySpreadConstraints=rules), 3 * 10**7))
         await asyncio.sleep(int(incoming.query["timeoutSeconds"]))
         return response
 
@@ -85,14 +92,10 @@ async def peak_memory(scaled):
     async with ControlPlane() as plane, _MadeUp(plane, nodes, pods) as server:
         daemon = Berth(server.kubeconfig, plane.directory)
         try:
-
-            async def is_ready():
-                return (await daemon.get("/readyz"))[0] == 200
-
-            await eventually(is_ready, timeout=900, interval=0.5)
+            await until_ready(daemon)
             server.listed.set()
             await eventually(lambda: metric(daemon, "scheduler_schedule_attempts_total"), timeout=900, interval=1)
-            await until_quiet(daemon)
+            await asyncio.sleep(_UNTIL_TRIMMED)
             yield f"peak with {pods:,} pods on {nodes:,} nodes, MiB", round(peak_mebibytes(daemon)), 512
             yield "at rest, MiB", psutil.Process(daemon.pid).memory_info().rss // 2**20, None
         finally:
