@@ -12,7 +12,8 @@ from scheduler.model.resource import Resource
 
 PAGE_SIZE = 2000
 """The size of the first page. Each page costs the server a walk over all that remains, so later ones grow."""
-_LARGEST_PAGE_BYTES = 24 * 2**20
+_LARGEST_PAGE_BYTES = 8 * 2**20
+"""A list raises the peak memory by about four times this."""
 _PAGE_TIMEOUT_SECONDS = 60.0
 
 
