@@ -250,3 +250,15 @@ def test_a_changed_volume_affinity_wakes_its_pod():
     assert harness.run() == {}
     harness.add(*bound_claim("c", node_labels={ZONE: "b"}))
     assert harness.run() == {"p": "b"}
+
+
+@pytest.mark.parametrize(("nominees_claim", "fits"), [("held", "a"), ("other", ""), ("c", "a")])
+def test_a_nominees_volume_takes_a_slot_unless_the_node_has_it_or_the_pod_shares_it(nominees_claim, fits):
+    holder = make_pod("holder", claims=["held"], node="a")
+    nominee = make_pod("nominee", claims=[nominees_claim], priority=9, status={"nominatedNodeName": "a"})
+    harness = scene(make_node("a"), m.csi_node("a", limit=2), *bound_claim("c"), *bound_claim("held"), holder, nominee)
+    assert fitting(harness, make_pod("p", claims=["c"])) == "a"
+    harness.add(*bound_claim("other"))
+    assert fitting(harness, make_pod("p", claims=["c"])) == fits
+    harness.remove(nominee)
+    assert fitting(harness, make_pod("p", claims=["c"])) == "a"
