@@ -70,7 +70,7 @@ def _facts(report: Explanation) -> Iterator[tuple[str, str]]:
         yield "Config", report.configuration
     if report.condition:
         yield "Recorded", f"{report.condition.reason}: {report.condition.message}"
-    if report.gang:
+    if report.gang and report.gang.min_members:  # A `basic` PodGroup has no minimum to report on.
         yield "Gang", _gang(report.gang, preempting=report.preemption is not None)
     yield from (("Waiting", cause) for cause in report.waiting)
     yield from (("Unchecked", what) for what in report.unchecked)

@@ -68,16 +68,30 @@ class Admission:
                             cause = f"{amount} is outside the LimitRange of namespace {pod.namespace}"
                             raise pod.error((*at, "resources", key, name), cause)
 
+    def admit_pod_group(self, group: Manifest) -> None:
+        """Gives a native PodGroup its priority, which its members must have too. In 1.36 that is behind a gate."""
+        if not isinstance(group.body.get("spec"), dict):
+            raise group.error(("spec",), "expected a mapping with a schedulingPolicy")
+        if not isinstance(name := group.spec.get("priorityClassName") or "", str):
+            raise group.error(("spec", "priorityClassName"), f"expected text, found {describe(name)}")
+        if name or not group.body["apiVersion"].endswith("/v1alpha2"):
+            self._resolve_priority_class(group)
+
     def _apply_priority(self, pod: Manifest) -> None:
-        spec = pod.spec
+        found = self._resolve_priority_class(pod)
+        pod.spec.setdefault("preemptionPolicy", found.get("preemptionPolicy", "PreemptLowerPriority"))
+
+    def _resolve_priority_class(self, manifest: Manifest) -> Json:
+        """Sets `spec.priority`, and returns the PriorityClass, which is empty if there is none."""
+        spec = manifest.spec
         name = spec.get("priorityClassName") or ("" if "priority" in spec else self._default_priority_class)
         found = self._priority_classes.get(name)
         if found:
             spec.update(priorityClassName=name, priority=found["value"])
         elif name and "priority" not in spec:
-            self._note_missing(pod, "PriorityClass", "priorityClassName", "its pods get priority 0")
+            self._note_missing(manifest, "PriorityClass", "priorityClassName", "its pods get priority 0")
         spec.setdefault("priority", 0)
-        spec.setdefault("preemptionPolicy", (found or {}).get("preemptionPolicy", "PreemptLowerPriority"))
+        return found or {}
 
     def _apply_runtime_class(self, pod: Manifest) -> None:
         spec = pod.spec

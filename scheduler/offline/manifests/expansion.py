@@ -105,6 +105,8 @@ class _Cluster:
         """Gives an object its defaults and makes sure that the scheduler can read it."""
         if manifest.kind == "Pod" and not manifest.stored:
             self._admission.admit(manifest)
+        elif manifest.kind == "PodGroup.scheduling.k8s.io" and not manifest.stored:
+            self._admission.admit_pod_group(manifest)
         elif manifest.kind == "PersistentVolume":
             manifest.body.setdefault("status", {}).setdefault("phase", "Available")
         elif manifest.kind == "Node":
