@@ -54,11 +54,12 @@ class HoldKeeper:
         engine, seen = self._engine, set()
         for entry in engine.queue.waiting():
             if entry.gang not in seen and self._plugin.name in engine.profiles[entry.pod.scheduler_name].plugins:
-                unit = self.unit_of(entry.pod)
-                if entry.gang:
+                if (unit := self.unit_of(entry.pod)) is None:
+                    continue
+                # Members beyond the minimum, such as those of a `basic` PodGroup, are each a unit of their own.
+                if len(unit.pods) > 1:
                     seen.add(entry.gang)
-                if unit:
-                    yield unit
+                yield unit
 
     def unit_of(self, pod: Pod) -> Unit | None:
         engine = self._engine

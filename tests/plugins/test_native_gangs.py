@@ -167,6 +167,18 @@ def test_the_pods_of_a_basic_group_stay_out_of_room_that_backfill_holds():
     assert "Backfill holds" in message(harness, "g-1")
 
 
+def test_backfill_holds_room_for_a_basic_groups_pod_behind_one_that_can_never_run():
+    harness = harness_with(example_profile(), gpu_node("n1"), gpu_pod("a-running"), native_group("g"))
+    for number, gpus in enumerate([9, 8]):
+        harness.run()
+        harness.advance(1)
+        harness.add(*native_members("g", 1, first=number, requests={GPU: gpus}))
+    harness.run()
+    harness.advance(100)
+    harness.add(gpu_pod("a-small"))
+    assert "Backfill holds 1 cpu, 8 nvidia.com/gpu on n1" in message(harness, "a-small")
+
+
 def test_the_generated_models_shapes_are_read():
     spec = api.V1beta1PodGroupSpec(
         scheduling_policy=api.V1beta1PodGroupSchedulingPolicy(gang=api.V1beta1GangSchedulingPolicy(min_count=3)),
