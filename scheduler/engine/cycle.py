@@ -85,7 +85,7 @@ class Cycle:
             preemption.rejectors.add("reservations")
         return Unplaced(
             pod=pod,
-            message=" ".join([message, *preemption.messages, *self._held_for(pod)]),
+            message=" ".join([message, *self._held_for(pod), *preemption.messages]),
             stale=preemption.stale,
             rejectors=frozenset(preemption.rejectors.union(finding.plugin for finding in findings)),
             findings=findings,

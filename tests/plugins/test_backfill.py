@@ -3,11 +3,17 @@
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 
 from scheduler.plugins.backfill import Backfill
+from scheduler.sandbox import devices as d
 from scheduler.sandbox import manifests as m
 from scheduler.testing import Harness
+from tests.devices.rig import Rig
+from tests.devices.rig import gpus as devices
+from tests.support.commands import CONFIG
 from tests.support.daemon import profile
+from tests.support.native_gangs import native_group, native_members
 from tests.support.sharing import GPU, example_profile, gang, gpu_node, gpu_pod, gpu_pods, harness_with, owned_by, quota
 
 STARTED = {"startTime": datetime.fromtimestamp(Harness().cluster.now(), UTC).isoformat()}
@@ -73,7 +79,7 @@ def test_nothing_is_held_before_reserve_after_seconds(waited):
         "0/1 nodes are available: 1 Insufficient nvidia.com/gpu. "
         "Backfill holds 8 nvidia.com/gpu on n1 for pod a/a-large."
     )
-    assert harness.pending["a-large"].message.endswith("Backfill holds 8 nvidia.com/gpu on n1 for pod a/a-large.")
+    assert harness.pending["a-large"].message.startswith(harness.pending["a-late"].message)
 
 
 JOB, SERVICE, DAEMON = ({"metadata": owned_by(kind)} for kind in ("Job", "ReplicaSet", "DaemonSet"))
@@ -120,6 +126,24 @@ def test_a_gang_holds_only_for_its_minimum_and_nothing_while_it_is_incomplete(wa
 def test_members_that_cannot_share_a_node_hold_one_each(waited):
     harness = waited(*used("n1", 1), *used("n2", 8), *gang("a-train", 2, 2, host_ports=[29500]))
     assert held_nodes(harness) == ["n1", "n2"]
+
+
+def test_a_native_gang_holds_room_too(waited):
+    members = native_members("train", 2, requests={GPU: 8})
+    harness = waited(*used("n1", 1), *used("n2", 2), *used("n3", 3), native_group("train", 2), *members)
+    assert held_nodes(harness) == ["n1", "n2"]
+
+
+def test_claimed_devices_are_held_as_they_free():
+    rig = Rig(yaml.safe_dump(CONFIG | {"profiles": [example_profile()]}), n1=devices(4))
+    rig.ask("old")
+    rig.run()
+    rig.ask("large", d.request(count=4))
+    assert rig.run() == later(rig, 60) == {}
+    rig.ask("small")
+    assert rig.run() == {}
+    rig.finish("old")
+    assert rig.run() == {"large": "n1"}
 
 
 def test_a_unit_that_could_never_fit_does_not_keep_the_next_from_holding(waited):
