@@ -360,7 +360,7 @@ class Engine:
         if not alone:
             group_key = self.gangs.key(pod)
         elif not result.plan and not entry.rounds and all(plugin.judges_by_shape for plugin in rejectors):
-            group_key = self.cache.shape_of(pod, rejectors)
+            group_key = self.shape_of(pod, rejectors)
         times = [*self._spared.values(), *([result.retry_at] if result.retry_at else [])]
         self.queue.add_unschedulable(
             entry,
@@ -370,6 +370,17 @@ class Engine:
             may_help=result.may_help,
             until=min(times, default=None),
         )
+
+    def shape_of(self, pod: Pod, plugins: Collection[Plugin]) -> Hashable:
+        """If these plugins judge by shape, they give the same answer to all pods for which this is equal."""
+        with suppress(PluginError), Step(self.observer, "QueueingHint") as step:
+            keys = set()
+            for plugin in plugins:
+                step.running(plugin)
+                if (key := plugin.shape_key(pod, self.cluster)) is not None:
+                    keys.add((plugin.name, key))
+            return self.cache.shape_of(pod, plugins), frozenset(keys)
+        return pod.uid
 
     def still_fits(self, pod: Pod) -> bool:
         """Whether an assumed pod may be bound. Its filters run again if its node has changed since it was chosen."""

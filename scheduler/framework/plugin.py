@@ -84,6 +84,10 @@ class Plugin(ABC):
     def set_profile(self, plugins: Sequence["Plugin"]) -> None:  # noqa: B027 - optional
         """Called once at start with all plugins of its profile, for a plugin that works together with another."""
 
+    def shape_key(self, pod: Pod, cluster: Cluster) -> Hashable:
+        """What it reads through the fields in `shape_ignores`, such as a claim's spec. Alike pods share it."""
+        return None
+
     def wakes(self, event: Event, cluster: Cluster) -> Hint:
         """Narrows `wakes_on`. It must pick every pod that the event might turn from failing to passing somewhere."""
         return True

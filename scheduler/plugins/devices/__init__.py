@@ -35,7 +35,14 @@ from scheduler.framework import (
 from scheduler.plugins.devices.binding import as_bound, bind_claims, chosen, sweep, unbind_claims
 from scheduler.plugins.devices.claims import named_claims, served_resources, unavailable
 from scheduler.plugins.devices.index import Devices
-from scheduler.plugins.devices.kinds import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
+from scheduler.plugins.devices.kinds import (
+    Allocation,
+    ClaimKey,
+    DeviceClass,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceSlice,
+)
 from scheduler.plugins.devices.placement import Placement
 from scheduler.plugins.devices.reasons import CANNOT_ALLOCATE
 from scheduler.plugins.devices.requests import CannotAllocate, spec_of
@@ -62,7 +69,19 @@ class DynamicResources(
     pod_fields = ("spec.resourceClaims",)
     wakes_on = Change.OBJECT | Change.POD_LEFT | Change.NODE_LABELS | Change.NODE_ALLOCATABLE
     judges_by_shape = True
-    shape_ignores = ("labels", "annotations", "claims")
+    shape_ignores = ("labels", "annotations", "claims", "device_claims")
+
+    def shape_key(self, pod: Pod, cluster: Cluster) -> Hashable:
+        """Each replica has its own claim from a template. Until it is allocated, only its spec counts."""
+        index = cluster.index(Devices)
+
+        def key_of(name: str) -> Hashable:
+            claim = index.claim(ClaimKey(pod.namespace, name))
+            if not claim or claim.owner_uid != pod.uid or claim.status.allocation or claim.metadata.deletion_timestamp:
+                return name
+            return bytes(claim.spec.devices)
+
+        return tuple(key_of(use.claim_name) for use in pod.device_claims), tuple(index.extended[pod.uid])
 
     def pre_enqueue(self, pod: Pod, cluster: Cluster) -> str | None:
         if pod.device_claims and not unavailable(cluster):
@@ -135,11 +154,22 @@ class DynamicResources(
         elif isinstance(subject, ResourceClaim):
             before = event.old.status.allocation if isinstance(event.old, ResourceClaim) else None
             if before and not (event.new and before.has_devices_of(subject.status.allocation)):
-                return True
+                return _helped_by_freeing(before, cluster)
             keys = {subject.key}
         else:
             return event.change is not Change.OBJECT or type(subject) in self.watches
-        return lambda pod: not keys.isdisjoint(index.keys_of(pod))
+        uids = index.waiting_for(keys)
+        return bool(uids) and (lambda pod: pod.uid in uids)
+
+
+def _helped_by_freeing(allocation: Allocation, cluster: Cluster) -> Hint:
+    """Devices that are freed on a nominee's node are of no use to the nominees of other nodes."""
+    inventory = cluster.index(Devices).inventory
+    slots = [inventory.slot_of[each.id] for each in allocation.results if each.id in inventory.slot_of]
+    names = {inventory.devices[slot].node_name for slot in slots}
+    if len(names) != 1 or inventory.widespread[slots].any() or not cluster.nominees_on(name := names.pop()):
+        return True
+    return lambda pod: cluster.nominated_node(pod) in ("", name)
 
 
 def _needs_devices(pod: Pod, cluster: Cluster) -> bool:

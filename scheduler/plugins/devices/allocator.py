@@ -4,7 +4,7 @@ Counting the free candidates of each request rules most nodes out, and for a sin
 answer. The search runs only on the nodes that counting leaves open, and its answer is kept until that node changes.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -49,6 +49,8 @@ class Allocator:
         self.claims = claims
         self.index = index
         self.usage = usage
+        self.count_nominees: Callable[[Mask], None] | None = None
+        """Adds to `usage` what the nominees of some nodes will take. That is put off until an answer depends on it."""
         self.specs = tuple(map(spec_of, claims))
         self.requests = [(number, each) for number, spec in enumerate(self.specs) for each in spec.requests]
         """Each with the number of its claim."""
@@ -104,6 +106,17 @@ class Allocator:
 
     def verdicts(self, nodes: Mask) -> Numbers:
         """A `Verdict` for each of the nodes. The other rows mean nothing."""
+        scores, hopeful = self._counted(nodes)
+        if self.count_nominees and hopeful.any():
+            self.count_nominees(hopeful)
+            scores, hopeful = self._counted(hopeful)
+        verdicts = np.where(hopeful, scores, Verdict.NO_FIT)
+        if (unsettled := hopeful & ~self.decided_by_counting()).any():
+            verdicts[unsettled] = self._searched(unsettled)[unsettled]
+        return verdicts
+
+    def _counted(self, nodes: Mask) -> tuple[Numbers, Mask]:
+        """The nodes on which each request has enough candidates, and their scores if that is all it takes."""
         scores, hopeful = np.zeros(len(nodes), dtype=np.int64), nodes
         for _, request in self.requests:
             met, stopped = np.zeros((2, len(nodes)), dtype=np.bool_)
@@ -115,10 +128,12 @@ class Allocator:
                     # A selector's error is no mismatch, so it does not lead on to the next option.
                     stopped |= self.index.inventory.per_node(self.undecided(option)) > 0
             hopeful = hopeful & met
-        verdicts = np.where(hopeful, scores, Verdict.NO_FIT)
-        if (unsettled := hopeful & ~self.decided_by_counting()).any():
-            verdicts[unsettled] = self._searched(unsettled)[unsettled]
-        return verdicts
+        return scores, hopeful
+
+    def with_nominees_on(self, nodes: Mask) -> "Allocator":
+        if self.count_nominees:
+            self.count_nominees(nodes)
+        return self
 
     def _searched(self, nodes: Mask) -> Numbers:
         index, size, now = self.index, len(nodes), self.index.cluster.now()
@@ -160,12 +175,17 @@ class Allocator:
         return count if met and not self.index.inventory.bad_pools_on(row) else MAX_DEVICES + 1
 
     def search(
-        self, row: int, *, steps: int = STEPS_PER_NODE, without: Sequence[Constraint] = (), last: Mask | None = None
+        self,
+        row: int,
+        *,
+        steps: int = STEPS_PER_NODE,
+        without: Sequence[Constraint] = (),
+        reluctance: Numbers | None = None,
     ) -> Picks | None:
-        """The devices for each request on one node, trying those in `last` last. Raises OutOfSteps."""
+        """The devices for each request on one node, trying them in the order of `reluctance`. Raises OutOfSteps."""
         slots, left = self.index.inventory.slots_on(row), dict[Counter, int]()
-        if last is not None:
-            slots = slots[np.argsort(last[slots], kind="stable")]
+        if reluctance is not None:
+            slots = slots[np.argsort(reluctance[slots], kind="stable")]
         requests = []
         for number, request in self.requests:
             needs = []

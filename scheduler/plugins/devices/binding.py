@@ -89,7 +89,7 @@ async def unbind_claims(binding: Binding, writer: Writer) -> None:
     pod = binding.pod
     for choice in chosen(binding.reserved):
         await writer.release(choice.claim.key, pod.uid)
-    if (latest := binding.cluster.find_pod(pod.uid)) and latest.extended_claim:
+    if (latest := binding.cluster.find_pod(pod.uid)) and latest.extended_claim and not latest.node_name:
         await binding.api.patch_status(pod, {"extendedResourceClaimStatus": None}, if_unchanged=False)
 
 
@@ -116,7 +116,7 @@ async def sweep(writer: Writer) -> None:
         for key, write in list(index.writes.items()):
             if cluster.now() - write.sent > _WRITE_SECONDS:
                 index.set_write(key, None)
-        for key in _pinning(index) if index.held else ():
+        for key in _pinning(index) if index.held and not cluster.is_behind else ():
             try:
                 await writer.free_if_idle(key)
             except BindError as error:

@@ -63,6 +63,11 @@ class Devices(ReleaseIndex):
         self.matcher = Matcher(cluster, self.inventory)
         self.searches: Recent[Any] = Recent(64)
         """What the filter remembers of its searches."""
+        self.set_aside: Recent[tuple[list[Choice], bool]] = Recent(4096)
+        """What it remembers of the devices that nominees will take."""
+        self.by_pod = cluster.placed.columns()
+        """Numbers that follow from a placed pod's claims and their other users."""
+        self._waiting: MultiMap[ClaimKey, str] = MultiMap()
         self.choices: dict[ClaimKey, Choice] = {}
         self.writes: dict[ClaimKey, Write] = {}
         self.held: dict[ClaimKey, list[Result]] = {}
@@ -105,6 +110,10 @@ class Devices(ReleaseIndex):
         """The placed pods that use a claim."""
         uids = [self._owners[key]] if key in self._owners else []
         return [self.pods[uid] for uid in dict.fromkeys([*uids, *self._users[key]]) if uid in self.pods]
+
+    def waiting_for(self, keys: Iterable[ClaimKey]) -> set[str]:
+        """The UIDs of the pods in Berth's queue that name one of the claims."""
+        return {uid for key in keys for uid in self._waiting[key] if uid not in self.pods}
 
     def consumers(self, claim: ResourceClaim) -> set[str]:
         """The UIDs of all that have the claim reserved, or are about to."""
@@ -149,22 +158,32 @@ class Devices(ReleaseIndex):
         return bool(pod.device_claims or (pod.containers and any(map(self.class_for, pod.requests.amounts))))
 
     def pod_added(self, pod: Pod, row: int) -> None:
+        if (slot := self.cluster.placed.slot(pod)) is not None:
+            self.by_pod.touch(slot)
         if pod.device_claims or pod.containers:
             self.pods[pod.uid] = pod
             for key in _named_by(pod):
                 self._users.add(key, pod.uid)
-            self._recount_chosen(pod)
+            self._users_changed(pod)
 
     def pod_removed(self, pod: Pod, row: int) -> None:
         if self.pods.pop(pod.uid, None):
             for key in _named_by(pod):
                 self._users.discard(key, pod.uid)
-            self._recount_chosen(pod)
+            self._users_changed(pod)
 
-    def _recount_chosen(self, pod: Pod) -> None:
+    def _users_changed(self, pod: Pod) -> None:
         for key in self.keys_of(pod):
             if key in self.choices:
                 self._recount(key)
+            else:
+                self._touch(key, self.held.get(key, ()))
+
+    def pending_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for pod, change in (old, self._waiting.discard), (new, self._waiting.add):
+            if pod and pod.device_claims:
+                for key in _named_by(pod):
+                    change(key, pod.uid)
 
     def node_changed(self, old: Node | None, new: Node | None, row: int) -> None:
         if not (old and new and old.labels == new.labels) and (node := new or old):
@@ -205,6 +224,7 @@ class Devices(ReleaseIndex):
             return
         pools = list(self.inventory.slice_changed(old, new))
         self.matcher.forget()
+        self.by_pod = self.cluster.placed.columns()
         if more := len(self.inventory.serial) - len(self._taken):
             self._taken = np.pad(self._taken, (0, more))
         for pool in pools:
@@ -228,6 +248,7 @@ class Devices(ReleaseIndex):
         old, new = self.held.pop(key, []), list({(each.id, each.share_id): each for each in results}.values())
         if new:
             self.held[key] = new
+        self._touch(key, (*old, *new))
         if old == new:
             return
         for device in {each.id for each in old}:
@@ -237,19 +258,26 @@ class Devices(ReleaseIndex):
         for result in new:
             self._holders.setdefault(result.id, {}).setdefault(key, []).append(result)
         for device in {each.id for each in (*old, *new)}:
-            if (slot := self._mark(device)) is not None:
+            self._mark(device)
+
+    def _touch(self, key: ClaimKey, results: Iterable[Result]) -> None:
+        """Drops what is remembered about a claim's users, and about the nodes of its devices."""
+        for pod in self.users(key):
+            if (slot := self.cluster.placed.slot(pod)) is not None:
+                self.by_pod.touch(slot)
+        for device in {each.id for each in results}:
+            if (slot := self.inventory.slot_of.get(device)) is not None:
                 self.versions.touch(self.rows_affected_by(slot))
 
-    def _mark(self, device: DeviceId) -> int | None:
+    def _mark(self, device: DeviceId) -> None:
         if (slot := self.inventory.slot_of.get(device)) is not None:
             results = (each for held in self._holders.get(device, {}).values() for each in held)
             self._taken[slot] = is_taken(self.inventory.devices[slot], results)
-        return slot
 
     def rows_affected_by(self, slot: int) -> Mask | list[int]:
         """The nodes on which a search may end differently when this device is taken or freed."""
         device: Device = self.inventory.devices[slot]
-        if device.counters:
+        if device.counters and self.inventory.widespread[slot]:
             return self.inventory.pools[device.id[:2]].nodes(self.cluster)
         if device.node_name:
             return [row] if (row := int(self.inventory.row[slot])) >= 0 else []

@@ -95,6 +95,8 @@ class Inventory:
         self.shareable: Mask = np.zeros(0, dtype=np.bool_)
         self.partitioned: Mask = np.zeros(0, dtype=np.bool_)
         """The devices that consume counters."""
+        self.widespread: Mask = np.zeros(0, dtype=np.bool_)
+        """The devices whose use bears on several nodes: networked ones, and those of a pool that shares counters."""
 
     def slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> Iterator[Pool]:
         """Yields each pool that this changes, as it was and as it is."""
@@ -122,17 +124,19 @@ class Inventory:
             if device.id not in usable or not usable[device.id].is_same(device):
                 self._remove(self.slot_of.pop(device.id))
         waits = any(device.fields.binding_conditions for device in usable.values())
+        spans_nodes = len({device.node_name for device in usable.values()}) > 1
         for position, device in enumerate(usable.values()):
             if device.id not in self.slot_of:
                 self._add(device)
-            self.devices[self.slot_of[device.id]] = device
-            self._order[self.slot_of[device.id]] = waits, device.id[:2], position
+            slot = self.slot_of[device.id]
+            self.devices[slot], self._order[slot] = device, (waits, device.id[:2], position)
+            self.widespread[slot] = not device.node_name or (spans_nodes and bool(device.counters))
 
     def _add(self, device: Device) -> None:
         slot = self.slot_of[device.id] = self._slots.take()
         if more := self._slots.size - len(self.serial):
-            self.serial, self.shareable, self.partitioned = (
-                np.pad(each, (0, more)) for each in (self.serial, self.shareable, self.partitioned)
+            self.serial, self.shareable, self.partitioned, self.widespread = (
+                np.pad(each, (0, more)) for each in (self.serial, self.shareable, self.partitioned, self.widespread)
             )
             self.row = np.pad(self.row, (0, more), constant_values=-1)
         self._arrivals += 1
@@ -159,10 +163,12 @@ class Inventory:
     def reach(self, group: NodeSelector | None) -> Mask:
         return self._cluster.nodes if group is None else self._cluster.matching(group)
 
-    def per_node(self, devices: Mask, *, local: bool = True) -> Numbers:
-        """How many of the devices each node can use. Without `local`, only the networked ones count."""
-        size = len(self._cluster.nodes)
-        counts = np.bincount(self.row[devices & local] + 1, minlength=size + 1)[1:]
+    def any_beyond_a_node(self, devices: Mask) -> bool:
+        return bool((devices & self.widespread).any())
+
+    def per_node(self, devices: Mask) -> Numbers:
+        """How many of the devices each node can use."""
+        counts = np.bincount(self.row[devices] + 1, minlength=len(self._cluster.nodes) + 1)[1:]
         for group in self.networked.keys():  # noqa: SIM118 - not a dict
             if number := np.count_nonzero(devices[list(self.networked[group])]):
                 counts += self.reach(group) * number

@@ -123,10 +123,14 @@ class Matcher:
         if self._unreadable is None:
             self._unreadable = np.zeros(len(self._inventory.serial), dtype=np.bool_)
             self._unreadable[[slot for slot, device in devices.items() if device.problem]] = True
-        selected = (self._inventory.serial > 0) & ~self._unreadable
-        found = Matches(selected, selected, self._unreadable, [(self._unreadable, lambda s: _unreadable(devices[s]))])
+        present = self._inventory.serial > 0
+        found = Matches(present, present, np.zeros_like(present))
         for number, selector in enumerate(device_class.spec.selectors):
             self._narrow(found, selector.cel.expression, f"class {name}: selector #{number}")
+        # The class has ruled out other drivers' devices, so what Berth cannot read of those is of no concern here.
+        unreadable = self._unreadable & (found.selected | found.undecided)
+        found.errors.insert(0, (unreadable, lambda slot: _unreadable(devices[slot])))
+        found.selected, found.undecided = found.selected & ~unreadable, found.undecided | unreadable
         for number, expression in enumerate(criteria.selectors):
             self._narrow(found, expression, f"selector #{number}")
         found.usable = found.selected.copy()

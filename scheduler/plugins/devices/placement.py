@@ -14,7 +14,7 @@ from scheduler.plugins.devices.allocator import Allocator
 from scheduler.plugins.devices.claims import PodClaims, alike_nodes, binding_failure, claims_on, named_claims, nodes_of
 from scheduler.plugins.devices.index import Devices
 from scheduler.plugins.devices.kinds import Choice
-from scheduler.plugins.devices.nominees import usage_with_nominees
+from scheduler.plugins.devices.nominees import Nominees
 from scheduler.plugins.devices.reasons import CANNOT_ALLOCATE, NOT_AVAILABLE, rejections
 from scheduler.plugins.devices.requests import CannotAllocate
 from scheduler.plugins.devices.search import OutOfSteps
@@ -48,16 +48,18 @@ class Placement:
             Allocator([each for each in claims.unallocated if not each.is_extended], self._index, self._index.usage())
         return self
 
-    def _allocator(self, claims: PodClaims, nodes: Mask) -> Allocator:
-        index = self._index
+    def _allocator(self, claims: PodClaims) -> Allocator:
+        index, usage = self._index, self._index.usage()
         own = [each.key for each in (*claims.unallocated, *(choice.claim for choice in claims.allocated))]
-        usage = usage_with_nominees(index, self._cluster, nodes, own) if claims.unallocated else index.usage()
         # PreBind takes back the idle allocations that are being replaced, and the pod's leftover extended claims.
         leftovers = (key for key in index.extended[self._pod.uid] if key not in own)
         for key in (*(each.key for each in claims.unallocated), *leftovers):
             if key in index.held:
                 usage.ignore(key, index.held[key])
-        return Allocator(claims.unallocated, index, usage)
+        allocator = Allocator(claims.unallocated, index, usage)
+        if self._cluster.counted_nominees:
+            allocator.count_nominees = Nominees(allocator, self._cluster, own).count_on
+        return allocator
 
     def rejections(self, nodes: Mask) -> Iterator[Rejection]:
         for group, claims in self._groups:
@@ -82,7 +84,7 @@ class Placement:
                 yield rejection
         if claims.unallocated and nodes.any():
             try:
-                allocator = self._allocator(claims, nodes)
+                allocator = self._allocator(claims)
             except CannotAllocate as error:
                 yield Rejection(nodes, str(error), resolvable=False)
             else:
@@ -93,19 +95,30 @@ class Placement:
         cluster, claim, allocation = self._cluster, choice.claim, choice.allocation
         if failure := binding_failure(claim, cluster.now(), self._binding_timeout) if not choice.is_new else "":
             return Rejection(nodes, NOT_AVAILABLE, resolvable=False, detail=lambda row: failure)
-        if choice.is_new and (clash := self._index.usage().clash(claim.key, allocation.results)):
+        is_unproven = choice.is_new or not self._index.users(claim.key)
+        if is_unproven and (clash := self._index.usage().clash(claim.key, allocation.results)):
             return Rejection(nodes, CANNOT_ALLOCATE, resolvable=False, detail=lambda row: clash)
+        if self._is_awaited(choice):
+            awaited = f"claim {claim.key} is being freed for a pod that has preempted its users"
+            return Rejection(nodes, CANNOT_ALLOCATE, resolvable=False, detail=lambda row: awaited)
         if (outside := nodes & ~nodes_of(allocation, cluster)).any() and allocation.node_selector:
             detail = f"claim {claim.key} is allocated for nodes with {allocation.node_selector.canonical()}"
             return Rejection(outside, NOT_AVAILABLE, resolvable=False, detail=lambda row: detail)
         return None
+
+    def _is_awaited(self, choice: Choice) -> bool:
+        """Whether a nominee waits for the claim's devices. A victim's successor must not keep them in use."""
+        if not self._cluster.counted_nominees or not self._index.is_leaving(choice.claim.key):
+            return False
+        usage = self._allocator(PodClaims([choice])).with_nominees_on(nodes_of(choice.allocation, self._cluster)).usage
+        return bool(usage.clash(choice.claim.key, choice.allocation.results))
 
     def scores(self, nodes: Mask) -> Numbers:
         """Each `firstAvailable` request adds more, the earlier the subrequest that the node can meet."""
         scores = np.zeros(len(nodes), dtype=np.int64)
         for group, claims in self._groups:
             if (among := nodes & group).any():
-                scores[among] = self._allocator(claims, among).verdicts(among)[among]
+                scores[among] = self._allocator(claims).verdicts(among)[among]
         return np.maximum(scores, 0)
 
     def choices(self, row: int) -> list[Choice] | None:
@@ -115,7 +128,7 @@ class Placement:
         for each in (claims.keeping_idle(), claims.replacing_idle()) if claims.idle else (claims,):
             if not any(self._against(choice, only) for choice in each.allocated):
                 with suppress(CannotAllocate, OutOfSteps):
-                    allocator = self._allocator(each, only)
+                    allocator = self._allocator(each).with_nominees_on(only)
                     if (picks := allocator.search(row)) is not None:
                         return [*each.allocated, *choices_of(allocator, picks, row)]
         return None

@@ -1,4 +1,4 @@
-"""Turns the allocator's verdicts into rejections: the pod's message, the specifics for `explain`, and the blockers."""
+"""Turns the allocator's verdicts into rejections: the pod's message and the specifics for `explain`."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from scheduler.framework import Blockers, Indexes, Mask, Numbers, Rejection
+from scheduler.framework import Indexes, Mask, Numbers, Rejection
 from scheduler.plugins.devices.allocator import Allocator, Verdict
+from scheduler.plugins.devices.blockers import blockers
 from scheduler.plugins.devices.kinds import MAX_DEVICES, ClaimKey
 from scheduler.plugins.devices.requests import Option
 from scheduler.plugins.devices.search import OutOfSteps
@@ -18,8 +19,6 @@ NOT_AVAILABLE = "resourceclaim not available on the node"
 _TIMED_OUT = "timed out trying to allocate devices"
 _INVALID_POOLS = "invalid resource pools were encountered"
 _MOST_ERRORS = 3
-# The users of a shared claim each have a fraction of its weight, and those fractions may add up to a little less.
-_ROUNDING = 1e-6
 
 
 def rejections(allocator: Allocator, verdicts: Numbers, nodes: Mask) -> Iterator[Rejection]:
@@ -33,12 +32,15 @@ def rejections(allocator: Allocator, verdicts: Numbers, nodes: Mask) -> Iterator
     for _, request in allocator.requests:
         possible = [allocator.enough(option, if_all_were_free=True) for option in request.options]
         resolvable = resolvable & np.logical_or.reduce(possible)
-    networked = inventory.per_node(allocator.relevant(), local=False) > 0
+    widespread = inventory.per_node(allocator.relevant() & inventory.widespread) > 0
     for reason, having in _reasons(allocator, failing):
         for anywhere in (False, True):
-            if (rejected := failing & having & (networked == anywhere)).any():
-                detail, blockers = partial(_explain, allocator), partial(_blockers, allocator, anywhere=anywhere)
-                yield Rejection(rejected, reason, resolvable=resolvable, detail=detail, blockers=blockers)
+            if (rejected := failing & having & (widespread == anywhere)).any():
+                detail, holders = (
+                    partial(_explain, allocator),
+                    partial(blockers, allocator, rejected, anywhere=anywhere),
+                )
+                yield Rejection(rejected, reason, resolvable=resolvable, detail=detail, blockers=holders)
         failing = failing & ~having
 
 
@@ -60,40 +62,8 @@ def _reasons(allocator: Allocator, failing: Mask) -> Iterator[tuple[str, Mask]]:
     yield CANNOT_ALLOCATE, failing
 
 
-def _blockers(allocator: Allocator, *, anywhere: bool) -> Blockers:
-    """A pod weighs as much as the candidates that its claims hold. The users of a shared claim split that."""
-    index, cluster = allocator.index, allocator.index.cluster
-    inventory, placed, relevant = index.inventory, cluster.placed, allocator.relevant()
-    counting = allocator.decided_by_counting()
-    options = [option for _, request in allocator.requests for option in request.options]
-    entangled = (relevant & (inventory.shareable | inventory.partitioned)).any()
-    # A device that is no candidate may still use up a candidate's counters.
-    in_the_way = relevant | inventory.partitioned if entangled else relevant
-    weights, inexact = np.zeros(len(placed.row)), np.zeros_like(counting)
-    for key, results in index.held.items():
-        slots = [slot for each in results if (slot := inventory.slot_of.get(each.id)) is not None and in_the_way[slot]]
-        claim = index.claim(key) if slots else None
-        if slots and not (claim and claim.status.allocation and not index.can_be_freed(claim)):
-            users = [slot for pod in index.users(key) if (slot := placed.slot(pod)) is not None]
-            for user in users:
-                weights[user] += len(slots) / len(users)
-                inexact[placed.row[user]] |= len(users) > 1
-    excess = np.ones(len(counting))
-    if not entangled:
-        free = inventory.per_node(relevant & ~allocator.usage.taken)
-        exclusive = (each for _, each in allocator.requests if not each.options[0].admin)
-        least = sum(min(option.count_wanted or 1 for option in request.options) for request in exclusive)
-        excess = np.maximum(least - free, 1)
-    exact = counting & ~inexact & (len(options) == 1 and options[0].count_wanted > 0 and not anywhere)
-    # With nominees counted, a freed device may go to one of them.
-    exact &= not allocator.usage.changed
-    pools = (pool for pool in inventory.pools.values() if entangled and pool.counters)
-    anywhere = anywhere or any(len({device.node_name for device in pool.devices}) > 1 for pool in pools)
-    domains = np.zeros(len(counting), dtype=np.intp) if anywhere else None
-    return Blockers(None, excess - _ROUNDING, domains=domains, weights=weights.take, exact=exact)
-
-
 def _explain(allocator: Allocator, row: int) -> str:
+    allocator.with_nominees_on(np.arange(len(allocator.index.cluster.nodes)) == row)
     slots = allocator.index.inventory.slots_on(row)
     for number, request in allocator.requests:
         shortfalls = [(option, _shortfall(allocator, option, row, slots)) for option in request.options]

@@ -24,6 +24,8 @@ class Usage:
         """By slot: the devices that can take no further request."""
         self.changed: set[int] = set()
         """The slots for which it differs from what the claims hold."""
+        self.promised: set[int] = set()
+        """The slots that nominees will take, free or not."""
 
     def copy(self) -> "Usage":
         other = Usage(self._inventory, self._holders, self.taken.copy())
@@ -40,6 +42,10 @@ class Usage:
             if not result.admin_access:
                 self._added.setdefault(result.id, []).append((claim, result))
         self._update([each.id for each in results])
+
+    def promise(self, claim: ClaimKey, results: Collection[Result]) -> None:
+        self.add(claim, results)
+        self.promised.update(self._inventory.slot_of[each.id] for each in results if not each.admin_access)
 
     def _update(self, devices: list[DeviceId]) -> None:
         self._counters.clear()

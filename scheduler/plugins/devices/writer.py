@@ -136,6 +136,8 @@ class Writer:
                     return
                 if key in self._index.writes:
                     await self._write(self._void_write, claim)
+                elif self._is_in_use_by(claim, uid):
+                    return
                 elif is_abandoned(claim) and claim.status.allocation and FINALIZER in claim.metadata.finalizers:
                     await self._write(self._set_status, claim, _DEALLOCATED)
                 elif claim.is_reserved_for(uid):
@@ -147,6 +149,11 @@ class Writer:
                     if claim.is_extended and is_abandoned(claim):
                         await self.api.delete(claim)
                     return
+
+    def _is_in_use_by(self, claim: ResourceClaim, uid: str) -> bool:
+        """Whether somebody else, such as an earlier leader, has bound the pod with this allocation."""
+        pod = self.cluster.find_pod(uid)
+        return bool(pod and pod.node_name and claim.status.allocation and claim.is_reserved_for(uid))
 
     async def free_if_idle(self, key: ClaimKey) -> None:
         async with self.queues.turn(key):
