@@ -21,7 +21,7 @@ class _Seen(NamedTuple):
     body: dict
 
 
-def _decode(raw):
+def decode_seen(raw):
     body = json.loads(bytes(raw))
     meta = body["metadata"]
     return _Seen(meta["uid"], meta.get("namespace", ""), meta["name"], meta["resourceVersion"], body)
@@ -59,7 +59,7 @@ class Audit:
             Informer(
                 client,
                 kind,
-                decode=_decode,
+                decode=decode_seen,
                 on_update=lambda seen, kind=kind: self._changed(kind, seen, gone=False),
                 on_delete=lambda seen, kind=kind: self._changed(kind, seen, gone=True),
                 known=held.values,

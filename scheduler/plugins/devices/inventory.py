@@ -29,7 +29,7 @@ class Pool:
         pool = cls(key, sorted((each for each in slices if each.spec.pool.generation == newest), key=lambda s: s.name))
         pool.complete = all(each.spec.pool.resource_slice_count == len(pool.slices) for each in pool.slices)
         try:
-            pool.devices = [Device(each, raw) for each in pool.slices for raw in each.spec.devices]
+            pool.devices = [Device(each, raw) for each in pool.slices for raw in each.spec.devices or ()]
             if pool.complete:
                 pool._check()
         except ValueError as error:

@@ -107,12 +107,12 @@ class _SliceSpec(Reach, frozen=True):
     pool: _Pool = _Pool()
     per_device_node_selection: bool | None = None
     shared_counters: tuple[_CounterSet, ...] = ()
-    devices: tuple[msgspec.Raw, ...] = ()
+    devices: tuple[msgspec.Raw, ...] | None = None
     """Kept as JSON, which is far smaller. Only a selector or a constraint needs a device's attributes."""
 
     def __post_init__(self) -> None:
         # A Raw keeps alive the whole response that it is part of.
-        msgspec.structs.force_setattr(self, "devices", tuple(each.copy() for each in self.devices))
+        msgspec.structs.force_setattr(self, "devices", tuple(each.copy() for each in self.devices or ()))
 
 
 class ResourceSlice(Object, frozen=True):

@@ -44,7 +44,7 @@ class _Constraint(Strict, frozen=True):
 
 
 class _Devices(Strict, frozen=True):
-    requests: tuple[_Request, ...] = ()
+    requests: tuple[_Request, ...] | None = None
     constraints: tuple[_Constraint, ...] = ()
     config: tuple[Config, ...] = ()
 
@@ -111,7 +111,7 @@ def _parse(raw: bytes) -> ClaimSpec:
         devices = msgspec.json.decode(raw, type=_Devices)
     except ValueError as error:
         raise ValueError(f"Berth cannot honour its spec: {str(error).replace('`$', '`spec.devices')}") from None
-    requests = tuple(map(_request, devices.requests))
+    requests = tuple(map(_request, devices.requests or ()))
     least = sum(min(option.count_wanted or 1 for option in request.options) for request in requests)
     if least > MAX_DEVICES:
         raise ValueError(f"number of requested devices {least} exceeds the claim limit of {MAX_DEVICES}")
