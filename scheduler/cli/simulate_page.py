@@ -13,7 +13,7 @@ _UNITS = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**
 
 def print_simulation(report: Simulation) -> None:
     page = Page()
-    for section in (_placements, _victims, _utilisation, _pending, _incomplete):
+    for section in (_placements, _victims, _utilisation, _devices, _pending, _incomplete):
         section(page, report)
     page.pairs([*_closing(report), *(("Note", note) for note in report.notes)])
     page.line(_summary(report), style="bold green" if report.fits else "bold red")
@@ -109,6 +109,13 @@ def _utilisation(page: Page, report: Simulation) -> None:
     rows += (row(node.name, node.resources) for node in nodes if node.name not in lacking)
     header = ("NODE", *(name.upper() for name in report.resources))
     _table(page, "Requested, fullest node first", header, rows, numeric=range(1, len(header)))
+
+
+def _devices(page: Page, report: Simulation) -> None:
+    nodes = [node for node in report.nodes if any(each.allocatable for each in node.devices.values())]
+    counts = [("all nodes", report.devices), *((node.name, node.devices) for node in nodes)] if nodes else []
+    rows = [(name, *(_usage("devices", usage) for usage in by_class.values())) for name, by_class in counts]
+    _table(page, "Devices in use, by class", ("NODE", *report.devices), rows, numeric=range(1, len(report.devices) + 1))
 
 
 def _lacking(report: Simulation, nodes: Sequence[NodeResult]) -> dict[str, dict[str, Usage]]:

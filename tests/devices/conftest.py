@@ -6,14 +6,14 @@ from scheduler.kube.client import ApiError
 from scheduler.model.resource import PODS
 from scheduler.sandbox import devices as d
 from scheduler.sandbox import manifests as m
-from tests.devices.live import CONTROLLER
 from tests.support.device_audit import CLAIMS, DeviceAudit
 from tests.support.waiting import running
 
 
 @pytest.fixture(scope="module")
 def controller(plane):
-    process = plane.start_controller_manager(CONTROLLER)
+    """The garbage collector deletes the claims that were made for a pod's extended resources."""
+    process = plane.start_controller_manager(["resourceclaim-controller", "garbage-collector-controller"])
     yield process
     process.stop()
 

@@ -5,8 +5,6 @@ from scheduler.sandbox import manifests as m
 from tests.support.daemon import bound, until
 from tests.support.device_audit import CLAIMS
 
-CONTROLLER = ["resourceclaim-controller"]
-
 
 def gpu_node(name, devices, *, node=None, **spec):
     return m.node(name, **node or {}), d.resource_slice(name, devices, **spec)

@@ -31,6 +31,13 @@ class Rig(Harness):
         self.add(self.pods[name])
         return self.pods[name]
 
+    def ask_by_template(self, name, *requests):
+        status = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": name}]}
+        pod, claim = make_pod(name, **d.using(templates=["gpu"]), status=status), d.claim(name, *requests)
+        claim["metadata"]["ownerReferences"] = [{"uid": pod.uid, "controller": True}]
+        self.pods[name] = pod
+        self.add(claim, pod)
+
     def run(self, **options):
         placed = super().run(**options)
         assert not self.errors

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from scheduler.cache.trial import Trial
 from scheduler.framework import Hold
 from scheduler.sandbox import devices as d
 from scheduler.testing import make_node, make_pod
@@ -63,6 +64,30 @@ def test_the_preemptor_waits_for_the_controller_and_keeps_its_devices():
     rig.release()
     assert rig.run() == {"p": "n1"}
     assert rig.evicted == ["victim"]
+
+
+def test_a_victims_successor_does_not_keep_the_shared_claim_in_use():
+    rig = Rig(n1=gpus(1))
+    running(rig, "victim")
+    rig.ask("p", priority=10)
+    rig.run(victims_linger=True)
+    successor = rig.ask("successor", claim="victim")
+    assert not rig.run(victims_linger=True)
+    assert "is being freed for a pod that has preempted" in rig.details(successor)["n1"]
+    rig.finish("victim")
+    assert (rig.run(), rig.evicted) == ({"p": "n1"}, ["victim"])
+
+
+def test_nodes_whose_freed_devices_are_all_promised_are_not_tried_again(monkeypatch):
+    rig = Rig(**{f"n{number}": gpus(1) for number in range(12)})
+    for number in range(12):
+        running(rig, f"low{number}")
+    for number in range(11):
+        rig.ask(f"high{number}", priority=10)
+    rig.run(victims_linger=True)
+    removed, remove = [], Trial.remove
+    monkeypatch.setattr(Trial, "remove", lambda trial, pod: removed.append(pod.name) or remove(trial, pod))
+    assert set(rig.verdict(rig.ask("last", priority=10)).victims) == set(removed) != set()
 
 
 def test_a_pod_beside_a_nominee_gets_another_device():

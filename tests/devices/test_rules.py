@@ -10,6 +10,7 @@ from scheduler.plugins.devices.kinds import DeviceTaintRule
 from scheduler.sandbox import devices as d
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
+from tests.devices.live import allocated_to
 from tests.devices.rig import ATTRIBUTE, Rig, gpus
 
 CANNOT = "cannot allocate all claims"
@@ -98,6 +99,13 @@ def test_a_selectors_error_or_an_unknown_field_costs_only_that_device():
     pod = rig.ask("p", d.request("gpu", BIG))
     assert "unknown field `future`" in rig.rejections(pod)["n2"][0]
     assert rig.run() == {"p": "n3"}
+
+
+def test_another_drivers_unknown_fields_are_of_no_concern():
+    rig = Rig(n1=gpus(2))
+    rig.add(d.resource_slice("cpus", [d.device("c", future=1)], driver="cpu.example.com", nodeName="n1"))
+    rig.ask("p", d.request(allocationMode="All"))
+    assert rig.run() == {"p": "n1"}
 
 
 def test_without_the_cel_library_a_pod_is_told_so(monkeypatch):
@@ -311,6 +319,28 @@ def test_an_idle_allocation_is_kept_unless_its_node_is_of_no_use(cpu, node):
     rig.add(make_pod("again", cpu=cpu, **d.using("p")))
     assert rig.run() == {"again": node}
     assert rig.claim("p").status.allocation.results[0].pool == node
+
+
+def test_an_idle_allocation_of_a_device_that_is_in_use_is_replaced():
+    rig = Rig(n1=gpus(2))
+    rig.ask("first")
+    rig.run()
+    rig.add(d.claim("late") | {"status": allocated_to("n1", "g0")})
+    rig.ask("p", claim="late")
+    rig.run()
+    assert rig.devices("late") == ["g1"]
+
+
+def test_a_freed_device_costs_two_attempts_however_many_replicas_wait():
+    rig = Rig(n1=gpus(1))
+    for number in range(30):
+        rig.ask_by_template(f"p{number}")
+    rig.ask_by_template("unlike", d.request("gpu", "false"))
+    assert rig.run() == {"p0": "n1"}
+    before = len(rig.attempts)
+    rig.finish("p0")
+    assert rig.run() == {"p1": "n1"}
+    assert sorted(name for name, _ in rig.attempts[before:]) == ["p1", "p2", "unlike"]
 
 
 def test_an_extended_resource_comes_from_a_class_where_the_node_does_not_list_it():

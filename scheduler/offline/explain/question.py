@@ -16,9 +16,11 @@ from scheduler.offline.explain.report import Preempted, WorkloadResult
 from scheduler.offline.explain.targets import Gone, find_target
 from scheduler.offline.live import DEFAULTING_INPUTS, RUNTIME_CLASSES, Access, LiveCluster, connect, permissions
 from scheduler.offline.manifests import Manifest, expand, read_manifests
+from scheduler.offline.manifests.device_claims import ResourceClaimTemplate
 from scheduler.offline.manifests.manifest import Json
 from scheduler.offline.rules import Rules, RuleSource, installed_rules, local_rules
 from scheduler.offline.snapshot import Snapshot, read_pods, read_snapshot
+from scheduler.plugins.devices.kinds import ResourceClaim
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,6 +87,9 @@ async def _from_file(file: str, name: str | None, namespace: str, live: LiveClus
     subject = Subject(pod=pod, snapshot=snapshot, exists=False, warnings=reading.warnings + expansion.warnings)
     if any(_identity(item) == _identity(pod) for item in snapshot.objects):
         snapshot.notes.append(f"The cluster already has a pod {pod}; this one is judged in its place.")
+    # Applying a claim again leaves its allocation as it is.
+    claims = {_identity(item) for item in snapshot.objects if isinstance(item, ResourceClaim)}
+    objects = [item for item in objects if _identity(item) not in claims]
     replaced = set(map(_identity, objects))
     snapshot.objects = [*(item for item in snapshot.objects if _identity(item) not in replaced), *objects]
     if len(pods) > 1 and not name:
@@ -112,7 +117,9 @@ async def _admission_context(manifests: Sequence[Manifest], live: LiveCluster) -
 
     nodes = [NODES] if any(manifest.kind == "DaemonSet" for manifest in manifests) else []
     return await live.manifests(
-        [*DEFAULTING_INPUTS, NAMESPACES, STORAGE_CLASSES, CLAIMS, VOLUMES, *nodes], where=relevant
+        [*DEFAULTING_INPUTS, NAMESPACES, STORAGE_CLASSES, CLAIMS, VOLUMES, *nodes],
+        kinds=[ResourceClaimTemplate],
+        where=relevant,
     )
 
 

@@ -14,13 +14,14 @@ from scheduler.model.selectors import Selector
 from scheduler.offline.manifests import budgets, claims, workloads
 from scheduler.offline.manifests.admission import Admission
 from scheduler.offline.manifests.checks import check_node
+from scheduler.offline.manifests.device_claims import CLAIM, TEMPLATE, ClaimMaker
 from scheduler.offline.manifests.manifest import CORE_KINDS, Key, Manifest, copied, uid_of
 from scheduler.offline.manifests.operators import OPERATORS
 
 MAX_NEW_OBJECTS = 500_000
 
 _SCHEDULED_KINDS = {kind.resource.kind for kind in CORE_KINDS}
-_KEPT_ONCE_STORED = ("PersistentVolume", "PersistentVolumeClaim")
+_KEPT_ONCE_STORED = ("PersistentVolume", "PersistentVolumeClaim", CLAIM)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,7 @@ class _Cluster:
         self._run_controllers()
         raise_if_any(self._errors)
         self._bind_claims()
+        self._make_device_claims()
         self._compute_budgets()
         self._add_namespaces()
         raise_if_any(self._errors)
@@ -224,6 +226,13 @@ class _Cluster:
             binder.bind(claim)
         self._objects |= {volume.key: volume for volume in binder.provisioned}
         self._warnings += binder.warnings
+
+    def _make_device_claims(self) -> None:
+        maker = ClaimMaker(self._all(CLAIM, TEMPLATE))
+        for pod in self._all("Pod"):
+            with self._collecting_errors():
+                self._objects |= {claim.key: claim for claim in maker.claims_for(pod)}
+        self._warnings += maker.warnings.values()
 
     def _compute_budgets(self) -> None:
         pods = defaultdict(list)

@@ -13,6 +13,7 @@ from scheduler.config.errors import InputError, Place, Problem, closest, describ
 from scheduler.config.limits import MIB, holds_pod_template
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 from scheduler.model.resource import Resource
+from scheduler.offline.manifests.device_claims import SCHEMAS, ResourceClaimTemplate
 from scheduler.offline.manifests.manifest import CORE_KINDS, Json, Manifest, uid_of
 from scheduler.offline.manifests.operators import OPERATORS
 from scheduler.offline.manifests.schema import SchemaCheck
@@ -84,7 +85,7 @@ def adopt(
 class _Reader:
     def __init__(self, namespace: str, watched: Iterable[Resource], skip_kinds: Iterable[str] = ()) -> None:
         self._skip_kinds = {kind.lower() for kind in skip_kinds}
-        self._watched = {(each.api_version, each.kind): each for each in watched}
+        self._watched = {(each.api_version, each.kind): each for each in (*watched, ResourceClaimTemplate.resource)}
         self._kinds = {*API_VERSIONS, *OPERATORS, *(kind for _, kind in self._watched)}
         self._namespace = namespace
         self._reading = Reading()
@@ -138,7 +139,9 @@ class _Reader:
         if built_in and not (waived and kind in CONTROLLERS):
             self._add(document, lambda check: check.checked_copy(kind))
             return
-        if custom:
+        if custom and (model := SCHEMAS.get((version, kind))):
+            self._add(document, lambda check: check.checked_as(model), custom)
+        elif custom:
             self._add(document, SchemaCheck.checked_metadata, custom)
         elif not built_in and (read := self._other_version(version, kind)):
             cause = f"the plugins read {kind} only in {read}"

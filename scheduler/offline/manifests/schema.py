@@ -30,6 +30,11 @@ _OVERRIDES: dict[str, dict[str, str]] = {
     "V1CSIStorageCapacity": {"capacity": "quantity", "maximumVolumeSize": "quantity"},
     "V1EmptyDirVolumeSource": {"sizeLimit": "quantity"},
     "V1ResourceFieldSelector": {"divisor": "quantity"},
+    "V1DeviceCapacity": {"value": "quantity"},
+    "V1Counter": {"value": "quantity"},
+    "V1CapacityRequirements": {"requests": _AMOUNTS},
+    "V1CapacityRequestPolicy": {"default": "quantity", "validValues": "list[quantity]"},
+    "V1CapacityRequestPolicyRange": dict.fromkeys(("min", "max", "step"), "quantity"),
 }
 _CUSTOM = {
     "V1ElasticQuota": {
@@ -68,7 +73,10 @@ class SchemaCheck:
         self.warnings: list[Problem] = []
 
     def checked_copy(self, kind: str) -> Json:
-        body: Json = self._value(self._document.value, f"V1{kind}", ())
+        return self.checked_as(f"V1{kind}")
+
+    def checked_as(self, model: str) -> Json:
+        body: Json = self._value(self._document.value, model, ())
         return body
 
     def checked_metadata(self) -> Json:

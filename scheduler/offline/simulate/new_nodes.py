@@ -11,6 +11,7 @@ from scheduler.config.errors import describe
 from scheduler.model.node import HOSTNAME
 from scheduler.offline.manifests import Manifest
 from scheduler.offline.manifests.manifest import Key, copied, uid_of
+from scheduler.offline.simulate.devices import own_slices, slices_for
 
 MAX_NEW_NODES = 20_000
 
@@ -50,12 +51,14 @@ def copies_of(
         if each.kind == "Pod" and each.spec.get("nodeName") == original
         if follows_node(each) and not ((owner := each.controller) and owner[0] == "DaemonSet" and owner in latest)
     ]
+    slices = own_slices(original, latest.values())
     names = (name for serial in itertools.count(1) if (name := f"{original}-new-{serial}") not in nodes)
     for name in itertools.islice(names, number):
         nodes[name] = _fresh_node(nodes[original], name, taint_prefix)
         yield nodes[name]
         if csi_node := latest.get(("CSINode", "", original)):
             yield _renamed(csi_node, name)
+        yield from slices_for(name, slices)
         for node_pod in node_pods:
             pod = _renamed(node_pod, f"{node_pod.name}-{name}")
             pod.spec["nodeName"] = name

@@ -37,6 +37,7 @@ class NodeResult(Record):
     """It holds no pods but those of DaemonSets and static ones."""
     resources: dict[str, Usage]
     unreachable: bool = False
+    devices: dict[str, Usage] = {}
 
 
 class LeftOut(Record):
@@ -87,6 +88,8 @@ class Simulation(Record, kw_only=True):
     incurable: list[Incurable] = []
     outage: Outage | None = None
     rescheduling: Rescheduling | None = None
+    devices: dict[str, Usage] = {}
+    """By DeviceClass."""
 
     @property
     def not_running(self) -> list[PodResult]:

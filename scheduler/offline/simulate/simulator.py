@@ -15,6 +15,7 @@ from scheduler.model.kinds import AnyObject
 from scheduler.offline.engine import OfflineEngine
 from scheduler.offline.manifests import Manifest
 from scheduler.offline.serving import gang_notes, is_node_bound, profile_for, unbound_claims
+from scheduler.offline.simulate.devices import add_device_use, ownerless_claim_notes
 from scheduler.offline.simulate.report import Eviction, LeftOut, NodeResult, Outage, PodResult, Simulation, Usage
 from scheduler.offline.simulate.what_if import Changed, PodName
 
@@ -64,7 +65,7 @@ class Simulator:
         for pod in pending:
             if (pod.namespace, pod.name) in changed.terminating:
                 self._engine.put(self._left_behind(pod))
-        self._notes += gang_notes(pending, profiles) + self._node_notes()
+        self._notes += gang_notes(pending, profiles) + self._node_notes() + ownerless_claim_notes(self._engine, pending)
         self._offline.release_unused()
         # On a new node, DaemonSets' pods get in before the others.
         for pod in sorted(pending, key=lambda pod: (not is_node_bound(pod), pod.created or math.inf)):
@@ -150,6 +151,9 @@ class Simulator:
 
     def _unplaced(self, outcome: Unplaced) -> None:
         self._results[outcome.pod.uid].message = outcome.message
+        if outcome.victims:
+            # A replacement has its victim's UID, and would keep the victim's claims reserved.
+            self._offline.release_unused()
         for pod, _ in outcome.victims:
             replaced = pod.controller is not None and pod.controller.kind != "Node"
             self._victims.append(
@@ -159,8 +163,6 @@ class Simulator:
                 result.node, result.message = None, f"preempted by {outcome.pod}"
             if replaced:
                 self._enqueue(replace(pod, node_name="", nominated_node="", started=None), pod.node_name)
-        if outcome.victims:
-            self._offline.release_unused()
 
     def _report(self) -> Simulation:
         cluster = self._cluster
@@ -199,5 +201,6 @@ class Simulator:
             incomplete=lost,
             outage=self._outage() if self._changed.unreachable else None,
         )
+        add_device_use(report, self._engine)
         report.fits = bool(nodes) and not report.not_running
         return report

@@ -10,6 +10,7 @@ from scheduler.model.kinds import is_optional, resources_of
 from scheduler.model.resource import Resource
 from scheduler.offline.live import DEFAULTING_INPUTS, Access, connect, permissions
 from scheduler.offline.manifests import Reading, leave_out_owners, read_manifests
+from scheduler.offline.manifests.device_claims import DEVICE_INPUTS, ResourceClaimTemplate
 from scheduler.offline.outside import refresh_once
 
 _FOR_EXPANDING = (
@@ -41,8 +42,13 @@ async def read_sources(sources: Sources, profiles: Sequence[Profile]) -> tuple[R
         return reading, leave_out_owners(reading)
     async with connect(sources.cluster) as live:
         reading = read_files(namespace=sources.namespace or live.namespace)
-        reading.manifests[:0] = await live.manifests(_FOR_EXPANDING, kinds=watched_kinds(profiles))
+        reading.manifests[:0] = await live.manifests(
+            _FOR_EXPANDING, kinds=[*watched_kinds(profiles), ResourceClaimTemplate]
+        )
         live.require(kind.resource for kind in watched_kinds(profiles) if not is_optional(kind))
+        specs = (each.spec.get("template", {}).get("spec", each.spec) for each in reading.manifests if not each.custom)
+        if (hidden := live.hidden.intersection(DEVICE_INPUTS)) and any("resourceClaims" in spec for spec in specs):
+            live.notes.append(f"Pods with ResourceClaims may be misjudged; missing permission: {permissions(hidden)}.")
         if live.forbidden:
             live.notes.append(
                 f"New pods may lack defaults or peers; missing permission: {permissions(live.forbidden)}."

@@ -174,6 +174,13 @@ class Inventory:
                 counts += self.reach(group) * number
         return counts
 
+    def on_any(self, nodes: Mask) -> Mask:
+        """The devices that one of the nodes can use."""
+        found: Mask = np.append(nodes, False)[self.row]
+        for group in self.networked.keys():  # noqa: SIM118 - not a dict
+            found[list(self.networked[group])] = (self.reach(group) & nodes).any()
+        return found
+
     def slots_on(self, row: int) -> Indexes:
         """The devices that a node can use, in the order to try them: pools with binding conditions come last."""
         slots = list(self.local[self._cluster.node(row).name])
