@@ -57,7 +57,7 @@ def test_the_json_output_is_this(simulate):
         ],
         "victims": [],
         "resources": usage,
-        "nodes": [{"name": "n1", "idle": False, "resources": usage, "unreachable": False}],
+        "nodes": [{"name": "n1", "idle": False, "resources": usage, "unreachable": False, "devices": {}}],
         "skipped": {"Secret": 1},
         "notes": [],
         "extendedResources": [],
@@ -66,6 +66,7 @@ def test_the_json_output_is_this(simulate):
         "incurable": [],
         "outage": None,
         "rescheduling": None,
+        "devices": {},
     }
 
 

@@ -111,6 +111,6 @@ class Comparison:
                 f"DIFFERENCE in verdict {number}: pod {answers.pod}, profile {answers.pod.scheduler_name}",
                 *differences(answers.theirs, answers.ours),
                 f"the cluster and the pod: {path}",
-                f"to repeat it: make parity ARGS='--seed {self._seed} --count {number}'",
+                f"to repeat it: make parity ARGS='--seed {self._seed} --count {number} --devices 0'",
             ]
         )

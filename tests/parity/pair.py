@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from scheduler.assembly import build_profiles
 from scheduler.config import load_config
+from scheduler.engine.profile import watched_kinds
 from scheduler.framework import Pod
+from scheduler.kube.access import first_served
 from tests.parity.oracle import Oracle
 from tests.parity.outcome import Outcome
 from tests.parity.store import Store, name_of
@@ -96,7 +98,9 @@ async def both_schedulers(plane, admin, profiles, *, alter=lambda profile: profi
     path = plane.directory / "parity.json"
     header = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
     path.write_text(json.dumps(header | {"profiles": profiles}))
-    subject = Subject(admin.client, [alter(profile) for profile in build_profiles(load_config(path))])
+    built = [alter(profile) for profile in build_profiles(load_config(path))]
+    served = [kind for kind in watched_kinds(built) if await first_served(admin.client, [kind.resource])]
+    subject = Subject(admin.client, built, served)
     async with running(subject.run()), Proxy(plane, record=False) as proxy:
         await subject.synced()
         oracle = Oracle(plane, proxy, profiles, subject.resources)

@@ -5,7 +5,7 @@ from tests.parity.dice import GPU, HUGE_PAGES, LICENCE
 
 
 def _profile(name, **args):
-    """Berth has no DynamicResources. Without it kube-scheduler's messages can be compared to the letter."""
+    """Without DynamicResources, kube-scheduler's messages can be compared to the letter. `devices.py` covers it."""
     return {
         "schedulerName": name,
         "plugins": {"multiPoint": {"disabled": [{"name": "DynamicResources"}]}},

@@ -5,8 +5,8 @@ from scheduler.plugins import DEFAULT_PLUGINS
 from tests.parity import profiles
 from tests.parity.intended import CAUSES
 
-# NodeName has nothing to reject: a pod that names its node is never scheduled.
-# kube-scheduler 1.34 has no NodeDeclaredFeatures.
+# NodeName has nothing to reject: a pod that names its node is never scheduled. kube-scheduler 1.34 has no
+# NodeDeclaredFeatures, and DynamicResources has a comparison of its own.
 _NOT_COMPARED = ("NodeName", "NodeDeclaredFeatures", "DynamicResources")
 FILTERS = [each.name for each in DEFAULT_PLUGINS if issubclass(each, FilterPlugin) and each.name not in _NOT_COMPARED]
 _KINDS = ("placed", "refused", "nominated")

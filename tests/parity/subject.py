@@ -10,7 +10,6 @@ from random import Random
 import numpy as np
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.profile import watched_kinds
 from scheduler.engine.results import Placement
 from scheduler.framework import STUCK_AFTER, Pod
 from scheduler.framework.findings import first_failures
@@ -23,7 +22,7 @@ GONE = math.inf
 
 
 class Subject:
-    def __init__(self, client, profiles):
+    def __init__(self, client, profiles, kinds):
         self.now = time.time()
         self.engine = Engine(profiles, clock=lambda: self.now, random=Random(0))
         self.versions = {}
@@ -41,7 +40,7 @@ class Subject:
                 known=partial(self.engine.cache.known, kind),
                 field_selector=UNFINISHED_PODS if kind is Pod else "",
             )
-            for kind in watched_kinds(profiles)
+            for kind in kinds
         ]
         self.resources = [informer.resource for informer in self._informers]
 

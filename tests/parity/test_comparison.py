@@ -6,7 +6,7 @@ import pytest
 
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
-from tests.parity import report
+from tests.parity import devices, report
 from tests.parity.comparison import Comparison, Tally
 from tests.parity.pair import both_schedulers
 from tests.parity.profiles import PROFILES
@@ -19,6 +19,13 @@ async def test_berth_decides_as_kube_scheduler_does(plane, admin, tmp_path):
     assert tally.verdicts.total() == 400
     assert tally.scores
     assert tally.victims
+
+
+async def test_pods_with_claims_get_the_same_nodes_and_valid_devices(plane, admin):
+    async with both_schedulers(plane, admin, devices.PROFILES) as pair:
+        tally = await devices.compare_devices(pair, seed=1, count=50)
+    assert not tally.unlisted
+    assert min(tally.verdicts["placed"], tally.verdicts["refused"]) > 5
 
 
 class LaxSpread(PodTopologySpread):

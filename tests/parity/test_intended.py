@@ -2,8 +2,12 @@
 
 import pytest
 
+from scheduler.plugins.devices.kinds import FINALIZER
 from scheduler.plugins.volumes.claims import SELECTED_NODE
+from scheduler.sandbox import devices as dra
 from scheduler.sandbox import manifests as make
+from tests.devices.live import allocated_to, gpu_node
+from tests.parity.intended import claims_exceed_capacity_together
 from tests.parity.pair import GATE, Offer, both_schedulers
 from tests.support.waiting import eventually
 
@@ -50,6 +54,41 @@ async def test_messages_lack_the_text_of_dynamic_resources(pair):
     theirs, ours = await ask_again(pair, make.pod("lost", claims=["missing"]))
     assert ours.refusal == '0/1 nodes are available: persistentvolumeclaim "missing" not found.'
     assert theirs.message == f"{ours.refusal} not found"
+
+
+async def test_only_berth_preempts_for_a_device(pair):
+    holder = await pair.store.create(make.pod("holder", node="n1", **dra.using("held"), **LOW))
+    reserved = [{"resource": "pods", "name": "holder", "uid": holder["metadata"]["uid"]}]
+    held = dra.claim("held") | {"status": allocated_to("n1", "g0") | {"reservedFor": reserved}}
+    held["metadata"]["finalizers"] = [FINALIZER]
+    cluster = dra.device_class(), *gpu_node("n1", [dra.device("g0")]), held, dra.claim("wanted")
+    theirs, ours = await ask(pair, make.pod("p", **dra.using("wanted"), **HIGH), *cluster)
+    assert theirs.message.startswith(f"{ours.message} still not schedulable, preemption: ")
+    assert (theirs.victims, ours.victims) == (set(), {"default/holder"})
+
+
+async def test_a_selectors_error_or_a_pool_being_updated_costs_only_that_node(pair):
+    good, selector = [dra.device("g0", {"model": "big"})], f"device.attributes['{dra.DRIVER}'].model == 'big'"
+    cluster = *gpu_node("good", good), *gpu_node("updating", good, pool={"resourceSliceCount": 2})
+    pod, claim = make.pod("p", **dra.using("c")), dra.claim("c", dra.request("gpu", selector))
+    theirs, ours = await ask(pair, pod, dra.device_class(), claim, *cluster)
+    assert (theirs.feasible, ours.feasible) == ({"good", "updating"}, {"good"})
+
+    theirs, ours = await ask(pair, pod, *gpu_node("odd", [dra.device("g0")]))
+    assert "CEL runtime error: no such key: model" in theirs.message
+    assert ours.feasible == {"good"}
+
+
+async def test_two_claims_must_fit_a_capacity_together(pair):
+    cluster = [make.csi_driver(storageCapacity=True), make.storage_class("late")]
+    for name, size in ("small", "10Gi"), ("large", "99Gi"):
+        room = make.storage_capacity(name, storage_class="late", capacity=size, node_labels={make.HOSTNAME: name})
+        cluster += make.node(name), room, make.claim(name, storage_class="late", size="8Gi")
+    await pair.store.create_all(cluster)
+    await pair.restart_kube_scheduler()
+    answers = await pair.offer(Offer(make.pod("p", claims=["small", "large"])))
+    assert (answers.theirs.feasible, answers.ours.feasible) == ({"small", "large"}, {"large"})
+    assert len(claims_exceed_capacity_together(answers, pair.store, pair.subject.engine)) == 2
 
 
 async def test_the_attach_limit_falls_back_to_the_nodes_allocatable(pair):
