@@ -47,3 +47,4 @@ async def test_a_410_stops_the_loop_the_tasks_under_way_and_the_plugins(admin, b
     await pending(admin, retried, "Insufficient cpu")
     assert await bound(admin, m.pod("urgent")) == "freed"
     assert not proxy.seen("DELETE")
+    assert {each.query["timeout"] for each in proxy.seen("PATCH", "/scratch/status$")} == {"5000ms"}

@@ -1,12 +1,28 @@
 """One namespace's admission webhook is slow. The others are served, and its Bindings land safely in the end."""
 
+import signal
+
 import pytest
 
 from scheduler.daemon.loop import MAX_WRITES_IN_FLIGHT
 from scheduler.kube.client import ApiError
 from scheduler.sandbox import manifests as m
 from tests.daemon.limits import with_limits
-from tests.support.daemon import bound, events, logged, metric, nominated, pending, reaches, until
+from tests.support.daemon import (
+    GANG_LABEL,
+    bound,
+    events,
+    exit_code,
+    logged,
+    metric,
+    nominated,
+    pending,
+    pod_group,
+    pod_group_definition,
+    profile,
+    reaches,
+    until,
+)
 from tests.support.webhook import LABEL, SlowWebhook
 
 # The gap between the two durations makes a Binding's usual time-out one second.
@@ -83,4 +99,21 @@ async def test_a_new_leader_leaves_a_slow_binding_its_room_and_its_node(admin, b
     await admin.delete(rival)
     await berth(args=with_limits(tmp_path, {"slow_bindings.TAKEOVER_SECONDS": 0.2}))
     assert await bound(admin, is_lost) == "n1"
+    await audit.passes()
+
+
+async def test_a_large_gang_delays_no_neighbour_and_sigterm_does_not_cut_it_short(admin, berth, proxy, audit):
+    size = MAX_WRITES_IN_FLIGHT + 8
+    await admin.create_all([pod_group_definition(), m.node("n1")])
+    await admin.create(pod_group("big", size))
+    await admin.create_all(m.pod(f"big-{i}", labels={GANG_LABEL: "big"}) for i in range(size))
+    held = proxy.on("POST", "/big-[0-9]+/binding$").hold()
+    daemon = await berth(kubeconfig=proxy.kubeconfig, config={"profiles": [profile("Coscheduling")]})
+    await until(lambda: held.hits >= MAX_WRITES_IN_FLIGHT)
+    await bound(admin, await admin.create(m.pod("neighbour")))
+
+    daemon.send_signal(signal.SIGTERM)
+    await logged(daemon, "stopping")
+    held.release()
+    assert await exit_code(daemon) == 0
     await audit.passes()
