@@ -76,7 +76,8 @@ class Attempt:
                     await informers.current()
                     await wait_for_gang(self)
                 self.preparing = False
-                with slots.write(self._context.binding_lane(self.pod)) as write:
+                lane = self._context.binding_lane(self.pod)
+                with slots.write(lane, slow=self._slow.expected_in(self.pod.namespace)) as write:
                     await write.acquire()
                     await informers.current()
                     self._stop_if_cancelled()

@@ -49,8 +49,9 @@ class WriteSlots:
         self._has_room = asyncio.Event()
         self._has_room.set()
 
-    def write(self, lane: Hashable) -> "Write":
-        return Write(self, lane)
+    def write(self, lane: Hashable, *, slow: bool = False) -> "Write":
+        """`slow` says that it is expected to take long. A lane forgets that whenever it is empty."""
+        return Write(self, lane, slow=slow)
 
     async def wait_for_room(self) -> None:
         while not self._has_room.is_set():
@@ -127,15 +128,17 @@ class WriteSlots:
 class Write:
     """One write with all its tries, as a context manager. It holds a slot from `acquire` until `release` or its end."""
 
-    __slots__ = ("_acquired_at", "_key", "_lane", "_slots")
+    __slots__ = ("_acquired_at", "_key", "_lane", "_slots", "_slow")
 
-    def __init__(self, slots: WriteSlots, key: Hashable) -> None:
+    def __init__(self, slots: WriteSlots, key: Hashable, *, slow: bool) -> None:
         self._slots = slots
+        self._slow = slow
         self._key = key
         self._acquired_at: float | None = None
 
     def __enter__(self) -> Self:
         self._lane = self._slots._begin(self, self._key)
+        self._lane.slow |= self._slow
         return self
 
     def __exit__(self, *_: object) -> None:

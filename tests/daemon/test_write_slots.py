@@ -25,12 +25,12 @@ class Writes:
         self.holding = {}
         self.tasks = []
 
-    async def start(self, lane, count=1):
-        self.tasks += [asyncio.create_task(self._write(lane)) for _ in range(count)]
+    async def start(self, lane, count=1, **options):
+        self.tasks += [asyncio.create_task(self._write(lane, **options)) for _ in range(count)]
         await settle()
 
-    async def _write(self, lane):
-        with self._slots.write(lane) as write:
+    async def _write(self, lane, **options):
+        with self._slots.write(lane, **options) as write:
             await write.acquire()
             self.holding[asyncio.current_task()] = lane
             try:
@@ -55,6 +55,15 @@ async def test_each_further_lane_gets_half_of_the_reserve_and_a_freed_slot_goes_
     assert writes.held == {"a": 48, "b": 8, "c": 4, "d": 2, "e": 1, "f": 1}
     await writes.end(writes.tasks[:1])
     assert (writes.held["a"], writes.held["g"]) == (47, 1)
+    await writes.end(writes.tasks)
+
+
+async def test_any_number_of_lanes_that_are_known_to_be_slow_leave_half_of_the_reserve():
+    writes = Writes(WriteSlots(48, reserve=16))
+    for lane in range(30):
+        await writes.start(lane, 60, slow=True)
+    await writes.start("quick")
+    assert (writes.held.total(), writes.held["quick"]) == (48 + 8 + 1, 1)
     await writes.end(writes.tasks)
 
 
