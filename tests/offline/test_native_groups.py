@@ -7,7 +7,7 @@ from scheduler.plugins.native_gangs.kinds import V1ALPHA2
 from scheduler.sandbox import manifests as m
 from tests.support.commands import command, write
 from tests.support.explaining import explained
-from tests.support.native_gangs import native_group, native_members
+from tests.support.native_gangs import V1BETA1, native_group, native_members
 
 HIGH = {"priorityClassName": "high"}
 
@@ -32,9 +32,18 @@ def test_a_new_group_gets_its_priority_as_at_admission(tmp_path, group, members,
 
 
 @pytest.mark.parametrize("spec", [None, "gang", {"schedulingPolicy": {"basic": {}}, "priorityClassName": ["high"]}])
-def test_a_malformed_spec_is_an_error_with_its_place(tmp_path, spec):
-    result = simulated(tmp_path, native_group("g") | {"spec": spec})
+@pytest.mark.parametrize("version", [V1BETA1, V1ALPHA2])
+def test_a_malformed_spec_is_an_error_with_its_place(tmp_path, spec, version):
+    result = simulated(tmp_path, native_group("g", version=version) | {"spec": spec})
     assert (result.code, "in.yaml:" in result.err, "spec" in result.err) == (2, True, True)
+
+
+@pytest.mark.parametrize("version", [V1BETA1, "scheduling.k8s.io/v1alpha3"])
+def test_an_empty_field_is_absent_and_a_misspelt_one_is_an_error(tmp_path, version):
+    members = native_members("g", 2)
+    assert simulated(tmp_path, native_group("g", 2, version=version, resourceClaims=None), *members).code == 0
+    result = simulated(tmp_path, native_group("g", 2, version=version, schedulingConstraint={"topology": []}), *members)
+    assert (result.code, 'did you mean "schedulingConstraints"?' in result.err) == (2, True)
 
 
 @pytest.mark.parametrize("min_count", [None, 1])

@@ -36,6 +36,10 @@ API_VERSIONS = {resource.kind: resource.api_version for resource in _BUILT_IN} |
 _CLUSTER_WIDE = {"PriorityClass", "RuntimeClass", *(each.kind for each in _BUILT_IN if not each.namespaced)}
 # A ControllerRevision only records a template. A TrainJob creates pods, but keeps their template in another object.
 _CREATES_PODS = {"ControllerRevision.apps": False, "TrainJob.trainer.kubeflow.org": True}
+_SCHEMAS = SCHEMAS | {
+    ("scheduling.k8s.io/v1beta1", "PodGroup"): "V1beta1PodGroup",
+    ("scheduling.k8s.io/v1alpha3", "PodGroup"): "V1alpha3PodGroup",
+}
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -139,7 +143,7 @@ class _Reader:
         if built_in and not (waived and kind in CONTROLLERS):
             self._add(document, lambda check: check.checked_copy(kind))
             return
-        if custom and (model := SCHEMAS.get((version, kind))):
+        if custom and (model := _SCHEMAS.get((version, kind))):
             self._add(document, lambda check: check.checked_as(model), custom)
         elif custom:
             self._add(document, SchemaCheck.checked_metadata, custom)
