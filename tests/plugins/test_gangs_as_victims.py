@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import combinations
 from random import Random
 
@@ -6,7 +7,7 @@ import pytest
 from scheduler.framework import VictimLimit, VictimLimitPlugin
 from scheduler.plugins.coscheduling.members import Members
 from scheduler.testing import make_node, make_pod
-from tests.support.scenes import app_pod, budget, member, pod_group, scene
+from tests.support.scenes import ZONE, app_pod, budget, changed, find, member, pod_group, scene
 
 PLUGINS = {"one node": {}, "across nodes": {"without": ["DefaultPreemption"], "CrossNodePreemption": {}}}
 both_searches = pytest.mark.parametrize("options", PLUGINS.values(), ids=PLUGINS)
@@ -39,6 +40,54 @@ def victims(options, *items, nodes, cpu=4, **more):
 )
 def test_gangs_cost_by_the_job(options, others, nodes, cpu, gangs):
     assert [name.partition("-")[0] for name in victims(options, *others, nodes=nodes, cpu=cpu)] == gangs
+
+
+def crowded(gangs, loose, needed, *, topology=None):
+    """A pod on each node, and a waiting gang of a higher priority. `gangs` gives each one's size and minimum."""
+    items, nodes = [], []
+    for name, (size, minimum) in gangs.items():
+        items += running(name, range(len(nodes), len(nodes) + size), minimum)
+        nodes += [name] * size
+    items += [make_pod(f"loose-{n}", node=f"n{len(nodes) + n}", cpu=4) for n in range(loose)]
+    items += [make_node(f"n{n}", labels={ZONE: zone}) for n, zone in enumerate(nodes + ["z"] * loose)]
+    waiting = (member("new", number, cpu=4, priority=9) for number in range(needed))
+    return [*items, pod_group("new", needed, topology=topology), *waiting]
+
+
+@both_searches
+@pytest.mark.parametrize(
+    ("gangs", "loose", "needed", "expected"),
+    [
+        ({"a": (2, 2), "b": (4, 4)}, 0, 4, {"b": 4}),
+        ({"a": (3, 3), "b": (3, 3), "c": (4, 4)}, 0, 4, {"c": 4}),
+        ({"a": (2, 2), "b": (2, 2), "c": (4, 4)}, 0, 4, {"c": 4}),
+        ({"a": (2, 2), "b": (2, 2), "c": (5, 5)}, 0, 4, {"a": 2, "b": 2}),
+        ({"a": (2, 2), "b": (4, 4), "c": (4, 4)}, 0, 8, {"b": 4, "c": 4}),
+        ({"a": (4, 4), "b": (3, 2)}, 0, 4, {"a": 4}),
+        ({"a": (4, 4)}, 2, 4, {"a": 4}),
+        ({"a": (3, 3)}, 3, 4, {"a": 3, "loose": 1}),
+        ({"a": (4, 4)}, 4, 4, {"loose": 4}),
+    ],
+)
+def test_a_gang_pays_for_its_victims_as_a_whole(options, gangs, loose, needed, expected):
+    harness = scene(*crowded(gangs, loose, needed), Coscheduling={}, **options)
+    assert len(harness.run()) == needed
+    assert Counter(name.partition("-")[0] for name in harness.evicted) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gang_takes_the_domain_where_it_breaks_no_other(seed):
+    harness = scene(*crowded({"a": (2, 2), "b": (2, 2)}, 2, 2, topology=ZONE), Coscheduling={}, seed=seed)
+    harness.run()
+    assert sorted(harness.evicted) == ["loose-0", "loose-1"]
+
+
+def test_a_budget_counts_for_more_than_a_second_broken_gang():
+    guarded = [member("b", n, node=f"n{n + 2}", cpu=4, labels={"app": "x"}) for n in range(4)]
+    harness = scene(*crowded({"a": (2, 2), "b": (4, 4)}, 0, 4), budget("x", 2), Coscheduling={})
+    harness.add(*(changed(find(harness, pod.name), labels=pod.labels) for pod in guarded))
+    harness.run()
+    assert Counter(name[0] for name in harness.evicted) == {"a": 2, "b": 2}
 
 
 def test_once_a_gang_must_break_its_members_go_before_other_pods():

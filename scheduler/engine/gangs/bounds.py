@@ -112,12 +112,12 @@ class Bounds:
     def measure(self, reclaimable: Mask | None = None) -> None:
         """Counts every node as it is now."""
         cluster, placed = self._cluster, self._cluster.placed
-        removable = np.zeros(0, np.intp)
+        self.removable: Mask = np.zeros(len(placed.row), dtype=np.bool_)
+        """By slot, the pods whose room counts as free."""
         if reclaimable is not None or min(placed.priorities, default=math.inf) < self._below_priority:
             outranked = placed.priority < self._below_priority
-            removable = np.flatnonzero(
-                (outranked | (False if reclaimable is None else reclaimable)) & (placed.row >= 0)
-            )
+            self.removable = (outranked | (False if reclaimable is None else reclaimable)) & (placed.row >= 0)
+        removable = np.flatnonzero(self.removable)
         self.counts_victims = bool(len(removable))
         free = {}
         for name, enforced in self._enforced.items():

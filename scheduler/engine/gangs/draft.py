@@ -85,6 +85,10 @@ class Draft:
         return pod.uid in self._choices
 
     @property
+    def extenders_approve_victims(self) -> bool:
+        return any(each.approves_victims for each in self._extenders.values())
+
+    @property
     def events(self) -> Sequence[Event]:
         """All that has happened during the pauses."""
         return self._log.events if self._log else ()
@@ -96,6 +100,13 @@ class Draft:
     def clear(self) -> None:
         self._undo()
         self._choices.clear()
+
+    def restore(self, found: GangPlacement) -> None:
+        """Goes back to an earlier result, which must be checked again if there has been a pause."""
+        self.clear()
+        self.unchecked = self._log is not None
+        for placement in found.placed:
+            self._push(placement, found.plans.get(placement.pod.uid))
 
     def pop(self) -> None:
         self._choices.popitem()

@@ -11,6 +11,7 @@ from scheduler.engine.cycle import Cycle
 from scheduler.engine.gangs.backtracking import Backtracking
 from scheduler.engine.gangs.bounds import Bounds, Partition, find_demands
 from scheduler.engine.gangs.draft import Draft, Outdated, Scope, Sliced
+from scheduler.engine.gangs.losses import Losses
 from scheduler.engine.gangs.members import Members
 from scheduler.engine.gangs.outcomes import nominations, rejections
 from scheduler.engine.gangs.pending import PendingGangs
@@ -29,6 +30,8 @@ _BACKTRACKING_CYCLES = 3000
 _BACKTRACKING_MEMBERS = 64
 # How often a placement that was made in slices is checked and mended before the attempt fails.
 _CHECKS = 8
+# How many further tries look for cheaper victims, once a placement has been found that breaks other gangs.
+_CHEAPER_TRIES = 16
 
 
 def schedule_gang(
@@ -63,8 +66,14 @@ def schedule_gang(
             gang = replace(gang, placed=tuple(gang.placed))
             search = GangSearch(cycle, gangs, gang, Members(unit, cycle, extenders), areas, limits, draft)
             return (yield from search.run())
+    except _Overtaken as error:
+        return [Unplaced(pod=pod, message=str(error), error=True) for pod in unit]
     except Outdated:
         return [Unplaced(pod=pod, message="its gang changed during the search", stale=True) for pod in unit]
+
+
+class _Overtaken(Exception):
+    """Other pods took the gang's room before every check."""
 
 
 class _Try(NamedTuple):
@@ -225,6 +234,60 @@ class GangSearch:
 
     def _finish(self, pods: Sequence[Pod]) -> Sliced[list[ScheduleResult] | None]:
         """Adds the members that fit to the draft, and gives the results if those are enough."""
+        found = yield from self._complete(pods)
+        # An extender approves the victims that it was shown, so the search must arrive at the same ones again.
+        if found and found.plans and not self.draft.extenders_approve_victims:
+            found = yield from self._cheapest(found, pods)
+        if found is None:
+            return None
+        if not found.plans:
+            return list(found.placed)
+        self.draft.clear()
+        return nominations(self.gang, self.members.pods, found, self._unplaced(None))
+
+    def _cheapest(self, found: GangPlacement, pods: Sequence[Pod]) -> Sliced[GangPlacement | None]:
+        """If the placement breaks other gangs, looks for one that costs them less."""
+        draft, tried = self.draft, set[tuple[str, frozenset[str]]]()
+        draft.clear()
+        best, scope, last = Losses(found, self.cycle), draft.scope, draft.cycles + _BASE_CYCLES
+        while best.cost.broken_gangs and len(tried) < _CHEAPER_TRIES and draft.cycles < last:
+            untried = (
+                each for each in self._other_choices(best, scope, pods) if (each[0].area.name, each[1]) not in tried
+            )
+            if (choice := next(untried, None)) is None:
+                break
+            other, first = choice
+            tried.add((other.area.name, first))
+            if first and other.limits:
+                self._begin(replace(other, limits=replace(other.limits, among=first)))
+                yield from self._fill(pods)
+                draft.scope = replace(draft.scope, limits=replace(other.limits, unit=[*other.limits.unit]))
+            else:
+                self._begin(other)
+            result = yield from self._complete(pods)
+            draft.clear()
+            if result and (losses := Losses(result, self.cycle)).cost < best.cost:
+                best, scope = losses, draft.scope
+        if not tried:
+            return found
+        self._begin(scope)
+        draft.restore(best.found)
+        return (yield from self._complete(pods))
+
+    def _other_choices(self, best: Losses, scope: Scope, pods: Sequence[Pod]) -> Iterator[tuple[Scope, frozenset[str]]]:
+        """Where to try again, and whom to evict before all others: other gangs in this area, and then other areas."""
+        cycle, limits = self.cycle, scope.limits
+        assert limits
+        everywhere = self._bounds(pods, self._partition(), limits)
+        here = Bounds(cycle, everywhere.demands, Partition.of([self.draft.current(scope.area.nodes)]))
+        for first in best.better_to_break(here, self._needed, everywhere.removable):
+            yield scope, first
+        for area, most in zip(self.areas, everywhere.most, strict=True):
+            if most >= self._needed and area.name != scope.area.name:
+                yield Scope(area, limits), frozenset()
+
+    def _complete(self, pods: Sequence[Pod]) -> Sliced[GangPlacement | None]:
+        """Adds the members that fit to the draft. If those are enough, gives them checked and with their victims."""
         draft = self.draft
         blocked = yield from self._fill(pods)
         for _ in range(_CHECKS):
@@ -242,13 +305,14 @@ class GangSearch:
                 self._best = found
             return None
         if draft.unchecked:
-            message = f"gang {self.gang.name} fits, but other pods took its room {_CHECKS} times during the search"
-            return [Unplaced(pod=pod, message=message, error=True) for pod in self.members.pods]
+            raise _Overtaken(
+                f"gang {self.gang.name} fits, but other pods took its room {_CHECKS} times during the search"
+            )
         if not found.plans:
-            return list(found.placed)
+            return found
         settled = settle_victims(draft, self.cycle)
         draft.clear()
-        return nominations(self.gang, self.members.pods, settled, self._unplaced(None)) if settled else None
+        return settled
 
     def _area_now(self) -> Area:
         """The draft's area as the gang's plugin gives it now. Raises Outdated."""

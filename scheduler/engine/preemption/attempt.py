@@ -24,6 +24,8 @@ class PreemptionLimits:
     rounds: Mapping[str, int]
     """How often each plugin has already evicted for it."""
     unit: Sequence[Pod]
+    among: Collection[str] | None = None
+    """If it is given, only the pods with these UIDs may be evicted."""
 
 
 class FailedAttempt:
@@ -57,6 +59,10 @@ class FailedAttempt:
         outranked = ((table.priority < below) | (False if reclaimable is None else reclaimable)) & (table.row >= 0)
         evictable = outranked & np.isinf(table.due) & ~table.mirror & self._pod.may_preempt
         evictable[[table.slot_of[uid] for uid in self._limits.spared if uid in table.slot_of]] = False
+        if self._limits.among is not None:
+            among = np.zeros_like(evictable)
+            among[[table.slot_of[uid] for uid in self._limits.among if uid in table.slot_of]] = True
+            evictable &= among
         for limit in self.victim_limits:
             if limit.protected is not None:
                 evictable &= ~limit.protected

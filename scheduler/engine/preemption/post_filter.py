@@ -95,7 +95,7 @@ class PostFilters:
         for then in pods_to_leave(plan.chosen):
             if not (now := cache.placed.get(then.uid)) or (now.node_name, now.labels) != (then.node_name, then.labels):
                 return False
-        if plan.respect_budgets and not self._within_budgets(victims):
+        if plan.respect_budgets and self.beyond_budgets(victims):
             return False
         attempt = FailedAttempt(pod, cache, self._filters, self._random, limits, detaching=False)
         with Step(self._observer, "PostFilter") as step:
@@ -110,14 +110,15 @@ class PostFilters:
                         return False
             return self._is_permitted(plan.chosen, attempt, attempt.evictable, attempt.leaving)
 
-    def _within_budgets(self, victims: Sequence[Pod]) -> bool:
-        taken: Counter[str] = Counter()
+    def beyond_budgets(self, victims: Sequence[Pod]) -> int:
+        """How many of the victims go beyond a disruption budget."""
+        taken, beyond = Counter[str](), set[str]()
         for victim in victims:
             for budget in self._cache.budgets.of(victim):
                 taken[budget.uid] += victim.name not in budget.status.disrupted_pods
                 if taken[budget.uid] > self._cache.disruptions.allowance(budget):
-                    return False
-        return True
+                    beyond.add(victim.uid)
+        return len(beyond)
 
     def _run_plugin(
         self,
