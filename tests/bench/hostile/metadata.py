@@ -4,6 +4,7 @@ Storing that many objects in etcd takes longer than all other cases together, so
 """
 
 import asyncio
+import time
 from random import Random
 
 import msgspec
@@ -44,12 +45,13 @@ def _stored(manifest, version):
 
 
 class _MadeUp(Proxy):
-    """Lists the pods and nodes. The pods' first watch updates each once, in no order, and then expires."""
+    """Lists the pods and nodes. The pods' watch updates each once, in no order, and then expires."""
 
     def __init__(self, plane, nodes, pods):
         super().__init__(plane, record=False)
         self._nodes, self._pods = nodes, pods
         self._version = 10**7
+        self._updates = Random(0).sample(range(pods), pods)
         self.listed = asyncio.Event()
 
     async def _serve(self, incoming):
@@ -73,17 +75,21 @@ class _MadeUp(Proxy):
 
         response = web.StreamResponse()
         await response.prepare(incoming)
-        if of_pods and self._version == 10**7:
+        seconds = int(incoming.query["timeoutSeconds"])
+        if of_pods and self._updates:
+            # Well before the daemon would give the connection up. Its next watch goes on from there.
+            ends = time.monotonic() + seconds / 2
             await self.listed.wait()
-            self._version *= 2
-            for i in Random(0).sample(range(self._pods), self._pods):
-                await send("MODIFIED", self._pod(i))
-            await send("ERROR", {"kind": "Status", "code": 410, "reason": "Expired"})
+            self._version = 2 * 10**7
+            while self._updates and time.monotonic() < ends:
+                await send("MODIFIED", self._pod(self._updates.pop()))
+            if not self._updates:
+                await send("ERROR", {"kind": "Status", "code": 410, "reason": "Expired"})
             return response
         if of_pods:
             rules = spread({"app.kubernetes.io/instance": "database-0"})
             await send("ADDED", _stored(m.pod("last", cpu=64, topologySpreadConstraints=rules), 3 * 10**7))
-        await asyncio.sleep(int(incoming.query["timeoutSeconds"]))
+        await asyncio.sleep(seconds)
         return response
 
 
