@@ -15,7 +15,7 @@ _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _MAX_DIGITS = 100
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=4096)
 def nanos(quantity: Quantity) -> int:
     """The quantity in billionths, rounded away from zero as the API server does."""
     found = _FORMAT.fullmatch(str(quantity))

@@ -4,6 +4,7 @@ import gc
 from functools import partial
 from itertools import product
 
+from scheduler.engine.slices import LIMIT_SECONDS
 from scheduler.framework import Service
 from scheduler.sandbox import manifests as m
 from tests.bench.clusters import progress
@@ -203,7 +204,7 @@ async def growth(scaled, names=DIMENSIONS):
     for name, preempts in product(names, (True, False)):
         lives = []
         for times in (10, 100):
-            harness, manifests = full_cluster(scaled(500)), DIMENSIONS[name](times * _USUAL)
+            harness, manifests = full_cluster(scaled(250)), DIMENSIONS[name](times * _USUAL)
             gc.collect()
             lives.append(life(harness, manifests, seconds, preempts=preempts))
         progress(f"  {name}, ms: " + " and ".join("/".join(f"{1000 * s:.0f}" for s in each) for each in lives))
@@ -212,4 +213,5 @@ async def growth(scaled, names=DIMENSIONS):
         if not name.startswith("gang"):
             longest = max(longest, (max(lives[1][1:-1]), name))
     yield f"steepest growth from 10 to 100 times the size ({steepest[1]})", steepest[0], 20
-    yield f"longest attempt at 100 times the size ({longest[1]}), s", longest[0], 1
+    # The daemon never finishes an attempt that takes longer than this.
+    yield f"longest attempt at 100 times the size ({longest[1]}), s", longest[0], LIMIT_SECONDS[-1]

@@ -12,6 +12,7 @@ from scheduler.model.resource import PODS
 from scheduler.sandbox import manifests as m
 from scheduler.sandbox.berth import Berth
 from scheduler.sandbox.control_plane import ControlPlane
+from tests.bench.clusters import cpu_seconds
 from tests.bench.contenders import watch_pending
 from tests.bench.hostile.objects import exists_terms, indexed_pod, preferring
 from tests.support import webhook
@@ -71,7 +72,10 @@ async def _wait_for(check, seconds):
 
 
 async def _beside_small_pods(admin, daemon, prefix, wanted, *, meanwhile=None, within=None):
-    """Creates a small pod every second, and ends one, until `wanted` pods with this prefix are bound."""
+    """Creates a small pod every second, and ends one, until `wanted` pods with this prefix are bound.
+
+    Costly work should arrive through `meanwhile`, or the daemon could be past it before the first small pod.
+    """
     created = {}
 
     async def create_small_pods():
@@ -90,15 +94,16 @@ async def _beside_small_pods(admin, daemon, prefix, wanted, *, meanwhile=None, w
             await process.ready()
             began = time.monotonic()
             async with running(create_small_pods()):
-                await (meanwhile or asyncio.sleep(_LEAST_SECONDS))
+                await asyncio.gather(asyncio.sleep(_LEAST_SECONDS), *([meanwhile] if meanwhile else []))
                 await _wait_for(lambda: len(times()) >= wanted, began + _PATIENCE - time.monotonic())
             await _wait_for(lambda: created.keys() <= pending.bound_at.keys(), 10)
-            now, log = time.monotonic(), process.output()
+            now, log, cpu = time.monotonic(), process.output(), cpu_seconds(process)
     longest = max(pending.bound_at.get(name, now) - at for name, at in created.items())
     yield f"longest wait of {len(created)} small pods, s", max(0.0, longest), 5
     yield "leases lost", log.count("lost the lease"), 0
     yield f"of {wanted:,} costly pods, not bound", max(0, wanted - len(times())), 0
     yield "until the last of them, s", max(0.0, max(times(), default=now) - began), within
+    yield "Berth's CPU, with start-up, s", cpu, None
 
 
 def _nodes(number, *, per_rack=20):
@@ -113,21 +118,23 @@ def _member(gang, i, **fields):
 
 async def gang_preempts(scaled):
     nodes, size = scaled(1000), scaled(512)
-    groups = [*(pod_group(f"low-{n}", 8) for n in range(nodes)), pod_group("big", size)]
+    groups = (pod_group(f"low-{n}", 8) for n in range(nodes))
     low = (_member(f"low-{n}", i, requests={GPU: 1}, node=f"node-{n}") for n in range(nodes) for i in range(8))
     big = (_member("big", i, requests={GPU: 8}, priority_class="high") for i in range(size))
     async with _cluster(_nodes(nodes), groups, low, big) as (plane, admin):
-        async for row in _beside_small_pods(admin, _berth(plane), "big-", size):
+        admit = admin.create(pod_group("big", size))
+        async for row in _beside_small_pods(admin, _berth(plane), "big-", size, meanwhile=admit):
             yield row
 
 
 async def large_gang(scaled):
     size = scaled(4000)
     members = (_member("big", i, requests={GPU: 8}) for i in range(size))
-    async with _cluster(_nodes(scaled(5000)), [pod_group("big", size)], members) as (plane, admin):
+    async with _cluster(_nodes(scaled(5000)), members) as (plane, admin):
         (plugin := plane.directory / "short_names.py").write_text(_SCORE_PLUGIN)
         daemon = _berth(plane, "ShortNames", args=["--plugin", str(plugin)])
-        async for row in _beside_small_pods(admin, daemon, "big-", size):
+        admit = admin.create(pod_group("big", size))
+        async for row in _beside_small_pods(admin, daemon, "big-", size, meanwhile=admit):
             yield row
 
 
@@ -135,8 +142,8 @@ async def many_terms(scaled):
     nodes = scaled(500)
     jobs = (indexed_pod(i, node=f"node-{i % nodes}") for i in range(scaled(15_000)))
     costly = m.pod("costly", affinity=preferring(exists_terms(500)))
-    async with _cluster(_nodes(nodes), jobs, [costly]) as (plane, admin):
-        async for row in _beside_small_pods(admin, _berth(plane), "costly", 1):
+    async with _cluster(_nodes(nodes), jobs) as (plane, admin):
+        async for row in _beside_small_pods(admin, _berth(plane), "costly", 1, meanwhile=admin.create(costly)):
             yield row
 
 
