@@ -285,3 +285,10 @@ def test_the_same_input_gives_the_same_answer_in_another_process(tmp_path):
     )
     assert json.loads(other.stdout)["victims"]
     assert other.stdout.decode() == command(*args).out
+
+
+@pytest.mark.parametrize("kind", ["LIST", "List.", "list"])
+def test_a_misspelt_list_is_not_skipped_with_its_items(simulate, kind):
+    result = simulate(m.node("n1"), {"apiVersion": "v1", "kind": kind, "items": [m.pod("p", cpu=99)]})
+    assert result.code == 2
+    assert 'is not a kind of list; use "List"' in result.err

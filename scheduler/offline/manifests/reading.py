@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scheduler.config.documents import STDIN, Document, read_file
 from scheduler.config.errors import InputError, Place, Problem, closest, describe, raise_if_any
-from scheduler.config.limits import MIB, holds_pod_template
+from scheduler.config.limits import MIB, holds_pod_template, is_object
 from scheduler.model.names import SUBDOMAIN_RULE, is_subdomain
 from scheduler.model.resource import Resource
 from scheduler.offline.manifests.device_claims import SCHEMAS, ResourceClaimTemplate
@@ -160,8 +160,7 @@ class _Reader:
 
     def _add_metadata(self, document: Document, kind: str, *, unexpanded: bool) -> None:
         """Nothing else is read of this object, so a fault in it is no error."""
-        given = document.value.get("metadata")
-        given = given if isinstance(given, dict) else {}
+        given = _metadata(document)
         references = given.get("ownerReferences")
         owners = [
             {key: str(owner.get(key)) for key in ("kind", "name", "uid")}
@@ -228,8 +227,11 @@ def _not_empty(documents: Iterator[Document], path: Path) -> Iterator[Document]:
 
 
 def _is_stored(document: Document) -> bool:
-    metadata = document.value.get("metadata")
-    return isinstance(metadata, dict) and bool(metadata.get("uid") and metadata.get("resourceVersion"))
+    return bool(_metadata(document).get("uid") and _metadata(document).get("resourceVersion"))
+
+
+def _metadata(document: Document) -> Json:
+    return metadata if isinstance(metadata := document.value.get("metadata"), dict) else {}
 
 
 def _group(api_version: str) -> str:
@@ -247,6 +249,12 @@ def _wrong_header(document: Document) -> Problem | None:
         if not re.fullmatch(r"[-./A-Za-z0-9]+", value[key]):
             return document.problem((key,), f"{describe(value[key])} holds a character that no {key} has")
     kind, version = value["kind"], value["apiVersion"]
+    if (
+        "name" not in _metadata(document)
+        and isinstance(items := value.get("items"), list)
+        and any(map(is_object, items))
+    ):
+        return document.problem(("kind",), f"{describe(kind)} holds objects, but is not a kind of list", 'use "List"')
     wanted = API_VERSIONS.get(kind)
     if wanted is None:
         meant = closest(kind, (each for each, its in API_VERSIONS.items() if its == version), cutoff=0.85)
