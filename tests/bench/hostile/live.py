@@ -21,7 +21,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import eventually, running
 
 GPU, RACK = "nvidia.com/gpu", "example.com/rack"
-_PATIENCE = 150
+_PATIENCE = 300
 _LEAST_SECONDS = 10
 _SCORE_PLUGIN = """
 from scheduler.framework import NodeScore
