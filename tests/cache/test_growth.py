@@ -5,12 +5,13 @@ from functools import partial
 
 import pytest
 
+from scheduler.engine.preemption.recheck import Recheck
 from scheduler.framework import Requirement, Selector
 from scheduler.sandbox import manifests as m
 from scheduler.testing import make_node, make_pod
 from tests.bench.hostile.dimensions import DIMENSIONS, full_cluster, life
 from tests.bench.hostile.objects import exists_terms, indexed_pod, preferring, term
-from tests.support.scenes import HOST, ZONE, bound_claim, find, scene
+from tests.support.scenes import HOST, ZONE, bound_claim, engine_of, find, scene
 
 
 def calls(action):
@@ -93,6 +94,18 @@ def test_an_edit_of_a_shared_claim_does_not_visit_its_pods():
         return calls(partial(harness.add, m.claim("c", volume="c", labels={"new": "label"})))
 
     assert cost(100) < 1.2 * cost(1)
+
+
+def test_the_check_of_a_preemptions_victims_grows_as_they_do():
+    def cost(number):
+        victims = (make_pod(f"v{i}", cpu=1, node="n") for i in range(number))
+        engine = engine_of(scene(make_node("n", cpu=number), *victims, make_pod("large", cpu=number, priority=9)))
+        unit = engine.next_unit()
+        engine.commit(unit, results := engine.schedule(unit))
+        assert len(results[0].victims) == number
+        return calls(partial(Recheck, engine, results))
+
+    assert cost(100) < 5.5 * cost(20)
 
 
 def test_replicas_still_share_their_fields_after_updates_far_apart():

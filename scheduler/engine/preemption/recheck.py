@@ -32,7 +32,7 @@ class Recheck:
         """The victims that the filters need gone. An extender or a plugin may have named others for its own reasons."""
         if alone := self._alone:
             with suppress(PluginError):
-                self._blockers = {each.pod.uid for each in alone.victims if not self._fits(alone, spared=each.pod)}
+                self._blockers = self._find_blockers(alone)
 
     def still_helps(self, victim: Pod) -> bool:
         """Whether the preemptors still wait, would fit with all victims gone, and would not with this one spared."""
@@ -55,6 +55,20 @@ class Recheck:
             return self._fits(self._alone, spared=None)
         except PluginError:
             return False
+
+    def _find_blockers(self, result: Unplaced) -> set[str]:
+        """Puts each victim back in turn within one trial, since a trial for each would take quadratic time."""
+        cache, found = self._engine.cache, set()
+        pod, nomination = cache.pods[result.pod.uid], cache.nominations.by_uid.get(result.pod.uid)
+        gone = {other.uid: other for other in (nomination.awaited if nomination else ()) if cache.placed.get(other.uid)}
+        filters = self._engine.cycle_of(pod).filters
+        with filters.trial_without(gone.values(), preemptors=[pod]) as (trial, _):
+            for victim in (each.pod for each in result.victims if each.pod.uid in gone):
+                trial.restore(victim)
+                if not filters.on_node(pod, result.nominated_node).passing.any():
+                    found.add(victim.uid)
+                trial.remove(victim)
+        return found
 
     def _fits(self, result: Unplaced, *, spared: Pod | None) -> bool:
         engine, cache = self._engine, self._engine.cache
