@@ -125,3 +125,15 @@ async def test_a_failed_members_room_is_kept_and_a_gang_that_stays_partial_is_ev
 
 def is_among(pod, pods):
     return any(pod["metadata"]["uid"] == each["metadata"]["uid"] for each in pods)
+
+
+async def test_a_deleted_member_that_its_job_counts_as_succeeded_counts_for_the_gang(admin, berth):
+    await admin.create_all([pod_group("train", 3), job("train", 3, podReplacementPolicy="Failed")])
+    await berth(config={"profiles": [profile("Coscheduling")]})
+    drained, *others = await members(admin, "train", "Running", 3)
+    await admin.delete(drained)
+    await end(admin, drained, "Succeeded")
+    for pod in others:
+        await end(admin, pod, "Failed")
+    await members(admin, "train", "Running", 2)
+    await status_is(admin, "Running", running=2, succeeded=1, failed=2)

@@ -18,6 +18,7 @@ from tests.support.daemon import (
     reaches,
     until,
 )
+from tests.support.jobs import owner
 
 CONFIG = {"profiles": [profile("Coscheduling")]}
 
@@ -70,6 +71,22 @@ async def test_a_missing_definition_is_named_and_then_one_of_two_interleaved_gan
     await admin.delete_all([small, *members(first, 4)])
     await audit.passes(waiting=7)
     assert placed(audit) == [f"{second}-{i}" for i in range(4)]
+
+
+async def test_a_definition_that_cannot_record_successes_works_and_is_named(admin, berth):
+    definition = pod_group_definition()
+    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    del schema["properties"]["status"]["properties"]["controllers"]
+    await admin.create_all([definition, m.node("n", cpu=1)])
+    group = await admin.create(pod_group("job", 2))
+    done, retry = members("job", 2, metadata=owner("job"))
+    done["spec"]["nodeName"] = "n"
+    await admin.patch_status(await admin.create(done), {"phase": "Succeeded"})
+    await admin.create(retry)
+    daemon = await berth(config=CONFIG)
+    await bound(admin, retry)
+    await phase_is(admin, group, "Scheduling")
+    await logged(daemon, "the PodGroup definition has no status.controllers")
 
 
 async def test_a_gang_preempts_as_a_whole_or_not_at_all(admin, berth, audit, definition, priorities):

@@ -170,6 +170,7 @@ class JobCluster:
         fields = {key: value.isoformat() if isinstance(value, datetime) else value for key, value in changes.items()}
         stored["status"] = {key: value for key, value in (stored["status"] | fields).items() if value is not None}
         self._publish(stored)
+        return stored
 
     async def list(self, resource, namespace, *, label_selector=""):
         if resource == PodGroup.resource:

@@ -72,6 +72,7 @@ class StatusWriter(GangController[PodGroup]):
         super().__init__(cluster, api, LabelledMembers)
         self._seen: dict[Key, _Seen] = {}
         self.partial_gangs: set[Key] = set()
+        self._warned_of_definition = False
 
     def forget(self, key: Key) -> None:
         self._seen.pop(key, None)
@@ -132,5 +133,11 @@ class StatusWriter(GangController[PodGroup]):
             fields["scheduleStartTime"] = datetime.fromtimestamp(int(self.cluster.now()), UTC)
         # If the answer is lost, nobody knows what is stored.
         seen.written, seen.put_off_at = Status(""), 0.0
-        await self.api.patch_status(group, fields, if_unchanged=False)
+        stored = await self.api.patch_status(group, fields, if_unchanged=False)
         seen.written = status
+        if status.controllers and "controllers" not in stored.get("status", {}) and not self._warned_of_definition:
+            self._warned_of_definition = True
+            log.warning(
+                "the PodGroup definition has no status.controllers, so a restart will forget the succeeded members "
+                "whose pods have been deleted; apply the definition in Berth's chart"
+            )

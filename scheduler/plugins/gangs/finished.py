@@ -2,9 +2,14 @@
 
 from datetime import datetime
 
-from scheduler.framework import Fields, Object, Pod
+from scheduler.framework import Fields, Meta, Object, Pod
 
 FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+
+
+class _Meta(Meta, frozen=True):
+    finalizers: tuple[str, ...] = ()
 
 
 class _Terminated(Fields, frozen=True):
@@ -40,6 +45,7 @@ class FinishedPod(Object, frozen=True):
     resource = Pod.resource
     field_selector = FINISHED
 
+    metadata: _Meta
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
@@ -54,6 +60,16 @@ class FinishedPod(Object, frozen=True):
     @property
     def succeeded(self) -> bool:
         return self.status.phase == "Succeeded"
+
+    @property
+    def counts(self) -> bool:
+        """A pod that ends while it is being deleted has not done its work, unless its Job takes that as a success.
+
+        The Job controller does so if the pod still has its finalizer, and then creates no replacement.
+        """
+        return self.metadata.deletion_timestamp is None or (
+            self.succeeded and _JOB_TRACKING in self.metadata.finalizers
+        )
 
     @property
     def created(self) -> float:

@@ -296,8 +296,7 @@ class Members(GangIndex, Generic[Group]):
         if old and (gang := self.gangs.get((old.namespace, old.gang_name))) and gang.finished.pop(old.uid, None):
             gang.run.remove_finished(old, deleted=not same)
             self._after_finished(gang, old.uid)
-        # A pod that ends because it is being deleted has not done its work, whatever its exit code.
-        if new and new.metadata.deletion_timestamp is None:
+        if new and new.counts:
             gang = self._state(new.namespace, new.gang_name)
             gang.finished[new.uid] = new
             gang.run.add_finished(new)
