@@ -306,6 +306,23 @@ async def test_a_partial_gang_is_evicted_after_its_time_out_while_a_replacement_
     assert sorted(name for name, reason in cluster.events if reason == "PartialGangEvicted") == evicted
 
 
+@pytest.mark.parametrize(("goes", "evicted"), [(True, []), (False, ["g-1", "g-2"])])
+async def test_the_time_out_begins_after_a_deleted_members_grace_period(goes, evicted):
+    cluster = running_job(evictPartialGangs=True)
+    cluster.terminate("g-0", grace=120)
+    assert replacements(cluster) == []
+    async with cluster.leading():
+        for _ in range(12):
+            await cluster.settle(10)
+        assert cluster.evicted == []
+        if goes:
+            cluster.delete("g-0")
+            await cluster.settle(1)
+            assert cluster.schedule() == ["g-3"]
+        await cluster.settle(31)
+    assert sorted(cluster.evicted) == evicted
+
+
 async def test_a_budget_delays_the_eviction_of_the_member_that_it_protects():
     cluster = broken_job(evictPartialGangs=True)
     replacements(cluster)

@@ -143,8 +143,8 @@ class JobCluster:
         while self._late:
             engine_of(self.harness).put(self._late.pop(0))
 
-    def terminate(self, name):
-        self.pods[name]["metadata"]["deletionTimestamp"] = timestamp(int(self.now) + 30)
+    def terminate(self, name, grace=30):
+        self.pods[name]["metadata"]["deletionTimestamp"] = timestamp(int(self.now) + grace)
         self._publish(self.pods[name])
 
     def delete(self, *names):

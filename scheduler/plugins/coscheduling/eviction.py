@@ -15,6 +15,11 @@ log = structlog.get_logger()
 _RECHECK_SECONDS = 1.0
 
 
+def _awaits_room(gang: GangState[PodGroup], now: float) -> bool:
+    """Whether a deleted member is within its grace period, after which its room is kept for the replacement."""
+    return any(now < (pod.deleted or 0) for uid, (pod, _) in gang.on_nodes.items() if uid not in gang.evicted)
+
+
 class PartialGangEvictor(GangController[PodGroup]):
     """It keeps its own time, so a new leader gives every gang a whole time-out."""
 
@@ -33,8 +38,11 @@ class PartialGangEvictor(GangController[PodGroup]):
             self.forget(gang.key)
             return None
         now = self.cluster.now()
-        if gang.key not in self._short_since or self._short_since[gang.key][0] != group.uid:
+        is_new = gang.key not in self._short_since or self._short_since[gang.key][0] != group.uid
+        if (awaits_room := _awaits_room(gang, now)) or is_new:
             self._short_since[gang.key] = group.uid, now
+        if awaits_room:
+            self.look_again(gang.key, now + _RECHECK_SECONDS)
         if now < (deadline := self._short_since[gang.key][1] + gang.timeout):
             self.look_again(gang.key, deadline)
             return None
