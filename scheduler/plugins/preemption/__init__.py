@@ -23,9 +23,8 @@ from scheduler.framework import (
     summarize,
 )
 from scheduler.plugins.preemption.across_nodes import CrossNodeSearch
-from scheduler.plugins.preemption.gangs import GangRules
 from scheduler.plugins.preemption.on_one_node import search_each_node
-from scheduler.plugins.preemption.state import PreemptionState
+from scheduler.plugins.preemption.state import PreemptionState, UnitMemory
 
 
 class _Args(PluginArgs):
@@ -50,7 +49,7 @@ class _Preemption(PostFilterPlugin):
 
     def __init__(self, args: _Args | None = None) -> None:
         super().__init__(args)
-        self._gang_rules = GangRules()
+        self._memory = UnitMemory(())
         strict = self.args.respect_disruption_budgets
         if not self.args.dry_run:
             self.permissions = [
@@ -60,7 +59,9 @@ class _Preemption(PostFilterPlugin):
     def post_filter(self, pod: Pod, attempt: Attempt) -> Proposal:
         if not pod.may_preempt:
             return Proposal(reason=f"{self._label}: not eligible due to preemptionPolicy=Never.")
-        state = PreemptionState(pod, attempt, strict=self.args.respect_disruption_budgets, rules=self._gang_rules)
+        if attempt.unit is not self._memory.unit or len(attempt.unit) == 1:
+            self._memory = UnitMemory(attempt.unit)
+        state = PreemptionState(pod, attempt, strict=self.args.respect_disruption_budgets, memory=self._memory)
         waiting = state.fit_by_waiting()
         found = _Found([waiting]) if waiting else self._search(state)
         return Proposal(

@@ -28,15 +28,8 @@ def estimate_costs(state: PreemptionState, nodes: Mask, slack: list[Numbers]) ->
     slots = placed.slots_on(nodes)
     slots = slots[state.evictable.take(slots)]
     rows, ranks = placed.row.take(slots), placed.rank.take(slots)
-    budget_numbers, budgets = placed.budget_column(blanket=state.strict)
-    charged = np.maximum(budget_numbers.take(slots), 0)
-    allowances = np.bincount(charged, minlength=1)
-    for number in (np.flatnonzero(allowances[1:]) + 1).tolist():
-        allowances[number] = placed.allowance(budgets[number])
-        if disrupted := budgets[number].status.disrupted_pods:
-            covered = np.flatnonzero(charged == number).tolist()
-            charged[[at for at in covered if placed.pod(int(slots[at])).name in disrupted]] = 0
-    violating = beyond(charged, allowances, rows, ranks)
+    budget_numbers, allowances, charged = state.budgets
+    violating = beyond(charged.take(slots), allowances, rows, ranks)
 
     exact = nodes.copy()
     exact[rows[budget_numbers.take(slots) < 0]] = False

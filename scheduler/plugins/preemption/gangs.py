@@ -1,7 +1,7 @@
 """The gangs among the possible victims, as columns."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,19 +11,10 @@ _KNOWN, _MINIMUM, _TOGETHER = range(3)
 
 
 class GangRules:
-    """Remembers what the indexes say of each gang, for as long as attempts have the same `unit` object.
-
-    The engine makes a new one whenever the cluster may have changed. So the members of a preempting gang share the
-    answers, and nobody else does.
-    """
+    """Asks the indexes about each gang once for all members of a preempting gang."""
 
     def __init__(self) -> None:
-        self._unit: Sequence[Pod] = ()
         self._tables: dict[GangIndex, Numbers] = {}
-
-    def begin(self, unit: Sequence[Pod]) -> None:
-        if unit is not self._unit or len(unit) == 1:
-            self._unit, self._tables = unit, {}
 
     def of(self, index: GangIndex, sizes: Numbers) -> tuple[Numbers, Mask]:
         """By number: how many placed members each gang needs, and whether they are evicted together."""
@@ -48,7 +39,6 @@ class VictimGangs:
         self.spare: Numbers = np.zeros(1, dtype=np.intp)
         """How many members a gang can lose without breaking. Below zero if it is already broken."""
         self.together: Mask = np.zeros(1, dtype=np.bool_)
-        rules.begin(attempt.unit)
         for index in attempt.cluster.gangs:
             self._add(index, rules)
 

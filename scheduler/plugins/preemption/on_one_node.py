@@ -1,7 +1,7 @@
 """kube-scheduler's search: victims only on the node that the pod takes. Estimates rank nodes; filters confirm."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -31,11 +31,13 @@ def search_each_node(state: PreemptionState, *, sample: int) -> tuple[list[Candi
     reasons = Counter({_NOT_HELPFUL: state.cluster.node_count - int(np.count_nonzero(nodes))})
     outranked = state.attempt.evictable
     undivided = state.gangs.without_divided(outranked) if outranked.any() else outranked
+    wider = None
     for gone, reason in ((outranked, _NO_VICTIMS), (undivided, _GANG_STAYS), (state.evictable, _OVER_BUDGET)):
-        has_victims = np.zeros_like(nodes)
-        has_victims[placed.row[gone]] = True
-        reasons[reason] = int(np.count_nonzero(nodes & ~has_victims))
-        nodes = nodes & has_victims
+        if gone is not wider:
+            has_victims, wider = np.zeros_like(nodes), gone
+            has_victims[placed.row[gone]] = True
+            reasons[reason] = int(np.count_nonzero(nodes & ~has_victims))
+            nodes = nodes & has_victims
     if not nodes.any():
         return [], reasons
 
@@ -93,10 +95,11 @@ def _try_cheapest(search: "_Confirmation", estimate: Estimate, nodes: Mask, samp
         search.try_node(row)
 
 
-def _cheapest_first(estimate: Estimate, nodes: Mask) -> list[int]:
+def _cheapest_first(estimate: Estimate, nodes: Mask) -> Iterator[int]:
     rows = np.flatnonzero(nodes)
-    ordered: list[int] = rows.take(np.lexsort(estimate.costs[::-1, rows])).tolist()
-    return ordered
+    # Most fields are the same for all nodes, and need no sorting.
+    keys = [field for field in estimate.costs[::-1].take(rows, axis=1) if (field != field[:1]).any()]
+    return map(int, rows.take(np.lexsort(keys)) if keys else rows)
 
 
 class _Confirmation:

@@ -1,10 +1,12 @@
 """What both searches start from: the obstacles, the pods that may go, and the pods that are going anyway."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from scheduler.framework import Attempt, Candidate, Mask, Pod, Victim
+from scheduler.plugins.preemption.budgets import BudgetCounts, Budgets
 from scheduler.plugins.preemption.cost import Pricing
 from scheduler.plugins.preemption.gangs import GangRules, VictimGangs
 from scheduler.plugins.preemption.obstacles import Obstacle
@@ -14,10 +16,23 @@ _WAITING_TRIALS = 100
 _WITH_ITS_GANG = "its gang is evicted together"
 
 
+class UnitMemory:
+    """What the attempts with one `unit` object share.
+
+    The engine makes a new one whenever the cluster may have changed. So the members of a preempting gang share their
+    counts, and nobody else does.
+    """
+
+    def __init__(self, unit: Sequence[Pod]) -> None:
+        self.unit = unit
+        self.gangs = GangRules()
+        self.budgets = BudgetCounts()
+
+
 class PreemptionState:
     """One pod's search for victims. In strict mode, disruption budgets may not be violated."""
 
-    def __init__(self, pod: Pod, attempt: Attempt, *, strict: bool, rules: GangRules | None = None) -> None:
+    def __init__(self, pod: Pod, attempt: Attempt, *, strict: bool, memory: UnitMemory | None = None) -> None:
         self.pod = pod
         self.attempt = attempt
         self.cluster = attempt.cluster
@@ -25,12 +40,16 @@ class PreemptionState:
         self.strict = strict
         self.nodes = attempt.resolvable
         self.leaving = attempt.leaving
-        self._rules = rules or GangRules()
+        self._memory = memory or UnitMemory(attempt.unit)
 
     @cached_property
     def gangs(self) -> VictimGangs:
         """Must first be read while no trial has removed a pod. Reading `evictable` does that."""
-        return VictimGangs(self.attempt, self._rules)
+        return VictimGangs(self.attempt, self._memory.gangs)
+
+    @cached_property
+    def budgets(self) -> Budgets:
+        return self._memory.budgets.read(self.placed, blanket=self.strict)
 
     @cached_property
     def pricing(self) -> Pricing:
@@ -50,9 +69,8 @@ class PreemptionState:
         if not evictable.any():
             return evictable
         if self.strict:
-            numbers, budgets = self.placed.budget_column(blanket=True)
-            spent = [number for number, budget in budgets.items() if self.placed.allowance(budget) <= 0]
-            evictable = evictable & (numbers >= 0) & ~np.isin(numbers, spent)
+            numbers, allowances, _ = self.budgets
+            evictable = evictable & ((numbers == 0) | ((numbers > 0) & (allowances.take(numbers) > 0)))
         return self.gangs.without_divided(evictable)
 
     def going_with(self, slot: int) -> list[Victim]:

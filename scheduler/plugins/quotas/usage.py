@@ -14,8 +14,9 @@ from scheduler.plugins.quotas.kinds import NO_QUOTA, Amounts, ElasticQuota, Quot
 
 def total_requests(pods: Iterable[Pod]) -> Counter[str]:
     total: Counter[str] = Counter()
-    for pod in pods:
-        total.update(pod.requests.amounts)
+    for requests, count in Counter(pod.requests for pod in pods).items():
+        for resource, amount in requests.amounts.items():
+            total[resource] += amount * count
     return total
 
 
