@@ -142,6 +142,27 @@ def compare(seed):
     return bool(placed)
 
 
+def compare_preempting(seed):
+    """The same with pods of low priority added. Returns whether the gang had to evict some."""
+    instance = random_instance(random := Random(seed))
+    low = [
+        (Pod(random.choice([1, 2]) if node.cpu > 2 else 1, "w", priority=random.choice([0, 1])), node)
+        for node in instance.nodes
+        for _ in range(random.choice([0, 1, 2] if node.cpu > 4 else [0, 1, 1]))
+    ]
+    crowded = instance._replace(running=instance.running + low)
+    harness = crowded.harness(seed)
+    first = harness.verdict(member("g", 0, **instance.members[0].fields()))
+    placed, must_evict = nodes_by_number(harness.run()), can_place(instance) and not can_place(crowded)
+    assert bool(placed) == can_place(instance), (seed, crowded)
+    assert ("waiting for other pods to leave" in first.message) == must_evict, (seed, crowded)
+    staying = [each for number, each in enumerate(crowded.running) if f"r{number}" not in harness.evicted]
+    assert can_place(instance._replace(running=staying), only=placed) if placed else not harness.evicted, seed
+    return must_evict
+
+
 if __name__ == "__main__":
     counts = Counter(map(compare, range(int(sys.argv[1]))))
-    print(f"Berth placed all {counts[True]} gangs that can be placed, and none of the {counts[False]} others.")
+    evicted = sum(map(compare_preempting, range(int(sys.argv[1]))))
+    print(f"With pods of low priority added, Berth evicted for just the {evicted} gangs that needed it.")
+    print(f"Without them, it placed all {counts[True]} gangs that fit, and none of the {counts[False]} others.")

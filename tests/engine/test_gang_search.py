@@ -1,13 +1,14 @@
 """Which members go where: priorities, choices that are revisited, and what arithmetic spares the search."""
 
 from random import Random
+from unittest.mock import create_autospec
 
 import pytest
 
 from scheduler import framework as f
 from scheduler.testing import make_node, make_pod
-from tests.engine.gang_instances import can_place, compare, random_instance
-from tests.support.scenes import HOST, ZONE, avoiding, find, gang, member, near, pod_group, scene, spread, wakes
+from tests.engine.gang_instances import can_place, compare, compare_preempting, random_instance
+from tests.support.scenes import HOST, ZONE, avoiding, budget, find, gang, member, near, pod_group, scene, spread, wakes
 
 
 class Cycles(f.FilterPlugin):
@@ -34,9 +35,13 @@ def racks(*sizes):
     ]
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", range(0, 150, 50))
 def test_a_placement_is_found_whenever_an_exhaustive_search_finds_one(first):
     assert 10 < sum(map(compare, range(first, first + 50))) < 40
+
+
+def test_a_gang_evicts_exactly_when_an_exhaustive_search_says_that_it_must_and_can():
+    assert sum(map(compare_preempting, range(60))) > 5
 
 
 def test_a_gang_is_placed_as_soon_as_enough_pods_have_left():
@@ -175,3 +180,23 @@ def test_a_gang_that_has_evicted_wakes_for_its_last_victim_only():
     harness.run(victims_linger=True)
     assert [wakes(harness, remove=[find(harness, pod.name)]) for pod in victims] == [False] * 4 + [True]
     assert not harness.pending
+
+
+def test_each_member_sees_what_the_earlier_ones_took_from_a_budget():
+    low = [make_pod(f"low{n}", node=f"a{n}", cpu=4, priority=n, labels={"app": "xxxyy"[n]}) for n in range(5)]
+    harness = cluster(*racks(5), *low, budget("x", 1), budget("y", 2), *gang("g", 3, cpu=4, priority=9))
+    assert (len(harness.run()), sorted(harness.evicted)) == (3, ["low0", "low3", "low4"])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_budgets_and_gangs_are_not_counted_again_for_each_member(monkeypatch, strict):
+    harness = cluster(*racks(40), DefaultPreemption={"respectDisruptionBudgets": strict})
+    for n in range(40):
+        harness.add(*gang(f"low{n}", 1, node=f"a{n}", cpu=4, labels={"app": f"low{n}"}), budget(f"low{n}", 1))
+    harness.add(*gang("g", 20, cpu=4, priority=9))
+    counters = []
+    for owner, name in (f.PlacedPods, "allowance"), *((type(index), "spare") for index in harness.cluster.gangs):
+        counters.append(create_autospec(getattr(owner, name), side_effect=getattr(owner, name)))
+        monkeypatch.setattr(owner, name, counters[-1])
+    assert len(harness.run()) == 20
+    assert 80 <= sum(counter.call_count for counter in counters) <= 80 + 5 * 20

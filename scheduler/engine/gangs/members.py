@@ -60,11 +60,11 @@ class Members:
     def preemptors(self, needed: int) -> Iterator[list[Pod]]:
         """The sets of members to preempt for, the strongest first. A set evicts only below its lowest priority."""
         sizes = self.sizes(self.pods)
-        ranked = self.ordered(self.pods, needed, lambda pod: (not pod.may_preempt, sizes[pod.uid]))
+        ranked = self.ordered(self.pods, 0, lambda pod: (not pod.may_preempt, sizes[pod.uid]))
         fewest = ranked[:needed]
         for priority in sorted({pod.priority for pod in ranked[needed - 1 :]}, reverse=True):
             pods = [pod for pod in self.pods if pod.priority >= priority]
-            if len(pods) < needed or not any(pod.may_preempt for pod in pods):
+            if not any(pod.may_preempt for pod in pods):
                 continue
             if len(self.by_kind(pods)) == 1:
                 yield fewest

@@ -1,6 +1,6 @@
 """Checks a gang's victims as a whole, since they were chosen for one member at a time."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -26,7 +26,7 @@ def settle_victims(draft: Draft, cycle: Cycle) -> GangPlacement | None:
     preemptors = [each.pod for each in found.placed]
     with filters.trial_without((), preemptors=preemptors):
         # A later member's victim may have been the pod that an earlier one has affinity to.
-        if not _all_fit(found.placed, cycle):
+        if not _fit_in_turn(found.placed, cycle):
             return None
         reprieves = list(islice(_possible_reprieves(found, cycle), _MOST_REPRIEVES))
     if not reprieves:
@@ -42,7 +42,7 @@ def settle_victims(draft: Draft, cycle: Cycle) -> GangPlacement | None:
             else:
                 for pod in victims:
                     trial.remove(pod)
-        if not spared or not _all_fit(found.placed, cycle):
+        if not spared or not _fit_in_turn(found.placed, cycle):
             return found
     plans = {
         uid: replace(plan, candidates=[replace(plan.chosen, victims=needed)])
@@ -50,6 +50,16 @@ def settle_victims(draft: Draft, cycle: Cycle) -> GangPlacement | None:
         if len(needed := [each for each in plan.chosen.victims if each.pod not in spared]) < len(plan.chosen.victims)
     }
     return replace(found, plans=found.plans | plans)
+
+
+def _fit_in_turn(members: Sequence[Placement], cycle: Cycle) -> bool:
+    """Whether members that a trial has placed each pass the filters beside the earlier ones, as they will be bound."""
+    with cycle.filters.trial_without(()) as (trial, _):
+        for each in reversed(members):
+            trial.remove(each.pod)
+            if not cycle.filters.on_node(each.pod, each.node_name).passing.any():
+                return False
+    return True
 
 
 def _all_fit(members: Iterable[Placement], cycle: Cycle) -> bool:

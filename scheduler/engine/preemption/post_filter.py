@@ -99,7 +99,8 @@ class PostFilters:
             return False
         attempt = FailedAttempt(pod, cache, self._filters, self._random, limits, detaching=False)
         with Step(self._observer, "PostFilter") as step:
-            self._limit_victims(pod, attempt, step)
+            if victims:
+                self._limit_victims(pod, attempt, step)
             plugin = next(each for each in self._filters.profile.post_filters if each.name == plan.plugin)
             step.running(plugin)
             if (reclaimable := plugin.reclaimable(pod, attempt)) is not None or attempt.victim_limits:
