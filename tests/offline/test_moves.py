@@ -109,6 +109,19 @@ def test_a_plan_says_how_to_keep_a_replacement_out_of_the_room(spare, priority, 
     assert (plan.order, plan.cordon, plan.moves[0].new_node) == (order, ["n"] * (order == "cordon"), "spare")
 
 
+def test_a_pod_with_an_ephemeral_volume_can_be_moved():
+    scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}
+    web = replica("web", 0, cpu=1, node="n", volumes=[scratch])
+    web["metadata"]["uid"] = "web"
+    name, owner = "web-5d4f7c-0-scratch", {"kind": "Pod", "name": "web-5d4f7c-0", "uid": "web", "controller": True}
+    bound = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}, "ownerReferences": [owner]}
+    claim = {"kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": "default", **bound}}
+    claim |= {"apiVersion": "v1", "spec": {"volumeName": "pv"}, "status": {"phase": "Bound"}}
+    volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "pv"}, "spec": {}}
+    report = explained(m.pod("large", cpu=4), m.node("n"), m.node("spare", cpu=1), web, claim, volume)
+    assert moved(report) == ["web-5d4f7c-0"]
+
+
 def test_a_taint_with_the_configured_prefix_is_not_to_be_tolerated(config):
     report = explained(m.pod("p"), m.node("n", taints=[m.taint("sick.example.com/Disk")]), config=config)
     assert report.remedies[0].changes == ["clear the condition behind the taint sick.example.com/Disk:NoSchedule"]

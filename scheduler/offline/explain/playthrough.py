@@ -94,9 +94,7 @@ class Playthrough:
     ) -> Pod | None:
         """Places a new copy of each pod that has left, and notes its node. Returns the first that finds none."""
         for pod in sorted(moved, key=lambda pod: -pod.priority):
-            copy = self._cluster.as_scheduled(
-                replace(pod, uid=f"{pod.uid}/new", node_name="", nominated_node="", phase="", started=None)
-            )
+            copy = self._cluster.as_scheduled(_replacement(pod))
             cycle = self._engine.cycle_of(copy)
             with cycle.filters.ignoring_holds() if self._has_used_its_hold() else self._cluster.holds_for(copy):
                 result = cycle.schedule(copy, None, None, area)
@@ -110,3 +108,20 @@ class Playthrough:
         """Room that is held for the unit is released when the unit is placed, which a trial does not do."""
         placed = {str(pod) for pod in self._unit if self._engine.is_placed(pod)}
         return any(str(pod) in placed for hold in self._engine.cluster.holds for pod in hold.pods)
+
+
+def _replacement(pod: Pod) -> Pod:
+    """A real replacement gets new claims from the pod's templates. This one takes over the old claims instead.
+
+    Their devices were freed when the pod left, so they are allocated anew. An ephemeral volume keeps its topology.
+    """
+    return replace(
+        pod,
+        uid=f"{pod.uid}/new",
+        node_name="",
+        nominated_node="",
+        phase="",
+        started=None,
+        claims=tuple(use._replace(ephemeral=False) for use in pod.claims),
+        device_claims=tuple(use._replace(template="") for use in pod.device_claims),
+    )
