@@ -3,10 +3,11 @@
 import pytest
 
 from scheduler.cli.explain_page import print_explanation
+from scheduler.offline.pending.survey import survey
 from scheduler.plugins.native_gangs.kinds import V1ALPHA2
 from scheduler.sandbox import manifests as m
 from tests.support.commands import command, write
-from tests.support.explaining import explained
+from tests.support.explaining import explained, snapshot_of
 from tests.support.native_gangs import V1BETA1, native_group, native_members
 
 HIGH = {"priorityClassName": "high"}
@@ -52,3 +53,10 @@ def test_explain_calls_only_a_group_with_a_minimum_a_gang(capsys, min_count):
     print_explanation(explained(pod, m.node("n1", cpu=2), native_group("g", min_count)), only_node=None)
     out = capsys.readouterr().out
     assert ("cpu" in out, "0 placed, 1 waiting" in out) == (True, bool(min_count))
+
+
+def test_pending_says_why_a_gang_fails_inside_its_domain():
+    group = native_group("g", 2, schedulingConstraints={"topology": [{"key": m.ZONE}]})
+    nodes = m.node("a1", zone="a"), m.node("b1", zone="b")
+    (row,) = survey(snapshot_of(group, *native_members("g", 2, cpu=4), *nodes), None).workloads
+    assert [(each.text, each.plugin) for each in row.causes] == [("1 of 2 fit: Insufficient cpu", "NodeResourcesFit")]

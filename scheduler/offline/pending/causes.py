@@ -39,7 +39,10 @@ def _rejection(result: Unplaced) -> Cause:
         return Cause("held", description.rstrip("."), plugin)
     if not result.findings:
         return Cause("rejected", result.message.rstrip("."))
-    plugin = result.findings[-1].plugin
-    own = sorted((each for each in result.findings if each.plugin == plugin), key=lambda each: -each.nodes.sum())
+    # That other nodes are outside a gang's domain does not say why it fails inside.
+    area = result.area
+    findings = [each for each in result.findings if not area or (each.nodes & area.nodes).any()] or result.findings
+    plugin = findings[-1].plugin
+    own = sorted((each for each in findings if each.plugin == plugin), key=lambda each: -each.nodes.sum())
     reasons = dict.fromkeys(each.rejection.reason.removeprefix("node(s) ").rstrip(".") for each in own)
     return Cause("rejected", ", ".join(list(reasons)[:2]), plugin)
