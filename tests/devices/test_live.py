@@ -267,3 +267,22 @@ async def test_explain_tells_the_causes_apart(plane, admin):
     assert "1 are in use by default/holder" in details["busy"]
     assert "no choice of the free devices satisfies matchAttribute" in details["split"]
     assert "CEL runtime error: no such key: model" in details["odd"]
+
+
+@pytest.mark.parametrize("extended", [False, True], ids=["claim templates", "an extended resource"])
+async def test_a_plan_moves_a_pod_to_other_devices(plane, admin, extended):
+    async def answer(*args):
+        return (await asyncio.to_thread(command, *args, "--kubeconfig", plane.kubeconfig, "-o", "json")).json
+
+    await admin.create_all([*gpu_node("n1", gpus(2)), d.template("one"), d.template("two", d.request(count=2))])
+    await admin.patch(d.device_class(), {"spec": {"extendedResourceName": GPU}})
+    one = {"requests": {GPU: 1}, "limits": {GPU: 1}} if extended else d.using(templates=["one"])
+    assert await bound(admin, await admin.create(m.pod("small", **one))) == "n1"
+    await admin.create_all(gpu_node("n2", gpus(1)))
+    await pending(admin, large := await admin.create(m.pod("large", **d.using(templates=["two"]))), CANNOT)
+    assert [cause["text"] for cause in (await answer("pending"))["workloads"][0]["causes"]] == [CANNOT]
+    (move,) = (await answer("explain", "large"))["plan"]["moves"]
+    assert (move["name"], move["newNode"]) == ("small", "n2")
+    await admin.delete(m.pod("small"))
+    assert await bound(admin, large) == "n1"
+    assert await bound(admin, await admin.create(m.pod("replacement", **one))) == "n2"

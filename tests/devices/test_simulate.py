@@ -63,6 +63,17 @@ def test_a_drained_pod_gets_new_devices_even_without_its_template(simulate):
     assert (nodes_of(report), report["devices"]["gpu"]) == ({"a": "n2"}, {"requested": 2, "allocatable": 2})
 
 
+@pytest.mark.parametrize(("named", "node"), [(False, "n2"), (True, None)], ids=["from a template", "named"])
+def test_a_pod_on_an_unreachable_node_keeps_the_claim_that_it_names(simulate, named, node):
+    pod, claim = dumped("a", "n1", "g0")
+    if named:
+        pod["spec"] |= d.using("a-gpu")
+        del claim["metadata"]["ownerReferences"], pod["status"]["resourceClaimStatuses"]
+    cluster = *gpu_node("n1", gpus(1)), *gpu_node("n2", gpus(1)), pod, claim
+    assert nodes_of(simulate(*cluster, args=["--outage", "n1"]).json) == {"a": node}
+    assert nodes_of(simulate(*cluster, args=["--drain", "n1"]).json) == {"a": "n2"}
+
+
 def test_a_victim_is_replaced_on_another_device(simulate):
     urgent = m.pod("urgent", **d.using("urgent"), priority=10, nodeSelector={m.HOSTNAME: "n1"})
     cluster = *gpu_node("n1", gpus(1)), *gpu_node("n2", gpus(1)), *dumped("a", "n1", "g0"), d.claim("urgent"), urgent

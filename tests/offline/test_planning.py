@@ -185,3 +185,19 @@ def test_the_text_gives_each_answer_and_one_line_to_the_nodes_without_gpus(tmp_p
     assert "Rescheduled Nodes in use: 1 before, 1 after. 1 pod moved." in lines
     assert "marked out of service: default/db." in text
     assert lines[-1] == "1 of 1 pod placed. 4 nodes, 1 unreachable, 2 idle. Incomplete: 1 object left out."
+
+
+def test_copies_stay_in_a_pool_that_is_named_like_the_node(simulate):
+    node = m.node("gpu", labels={"nodepool": "gpu", "topology.topolvm.io/node": "gpu"})
+    pods = [m.pod(f"p{number}", cpu=4, nodeSelector={"nodepool": "gpu"}) for number in range(2)]
+    pinned = m.pod("pinned", nodeSelector={"topology.topolvm.io/node": "gpu-new-1"})
+    result = simulate(node, *pods, pinned, args=["--add-nodes", "gpu=auto"])
+    assert (result.code, copies(result), nodes_of(result)["pinned"]) == (0, [1], "gpu-new-1")
+
+
+@pytest.mark.parametrize("stored", [{}, {"uid": "u", "resourceVersion": "1"}], ids=["new", "in a dump"])
+def test_a_note_names_a_new_job_that_is_suspended(simulate, stored):
+    job = workload("Job", "queued", m.pod("", cpu=64), suspend=True) | {"apiVersion": "batch/v1"}
+    job["metadata"] |= stored
+    result = simulate(m.node("n1"), job)
+    assert (result.code, ["queued" in note for note in result.json["notes"]]) == (0, [] if stored else [True])

@@ -16,7 +16,7 @@ from scheduler.offline.manifests.admission import Admission
 from scheduler.offline.manifests.checks import check_node
 from scheduler.offline.manifests.device_claims import CLAIM, TEMPLATE, ClaimMaker
 from scheduler.offline.manifests.manifest import CORE_KINDS, Key, Manifest, copied, uid_of
-from scheduler.offline.manifests.operators import OPERATORS
+from scheduler.offline.manifests.operators import OPERATORS, is_suspended
 
 MAX_NEW_OBJECTS = 500_000
 
@@ -40,6 +40,10 @@ def expand(manifests: Iterable[Manifest]) -> Expansion:
     The manifests themselves are left as they are.
     """
     return _Cluster(manifests).expand()
+
+
+def _named(workloads: list[Manifest]) -> str:
+    return f"{workloads[0]} and {len(workloads) - 1:,} more" if workloads[1:] else str(workloads[0])
 
 
 class _Cluster:
@@ -149,10 +153,14 @@ class _Cluster:
         return self._created - before
 
     def _notes(self) -> list[str]:
-        if not (jobs := self._grouped_jobs):
-            return []
-        named = f"{jobs[0]} and {len(jobs) - 1:,} more" if jobs[1:] else jobs[0]
-        return [f"spec.scheduling is not simulated for {named}: the pods are placed one by one, with no PodGroup."]
+        notes = []
+        if jobs := self._grouped_jobs:
+            effect = "the pods are placed one by one, with no PodGroup"
+            notes.append(f"spec.scheduling is not simulated for {_named(jobs)}: {effect}.")
+        # A queueing system such as Kueue has users submit their jobs suspended.
+        if suspended := [each for each in self._all("Job", *OPERATORS) if not each.stored and is_suspended(each)]:
+            notes.append(f"No pods are simulated for {_named(suspended)}: remove `suspend` to see whether they fit.")
+        return notes
 
     def _existing(self, workload: Manifest, nodes: list[Node]) -> workloads.Existing:
         selector = workloads.selector_of(workload)

@@ -235,6 +235,10 @@ def _make_exclusive(spec: Json, label: str, value: str, term: Json) -> None:
         terms.append(term | {"labelSelector": {"matchExpressions": expressions}})
 
 
+def is_suspended(workload: Manifest) -> bool:
+    return bool(workload.spec.get("suspend") or workload.spec.get("runPolicy", {}).get("suspend"))
+
+
 @dataclass(frozen=True, slots=True)
 class Operator:
     group: str
@@ -251,10 +255,10 @@ class Operator:
 
     def run(self, workload: Manifest, is_taken: Callable[[Key], bool]) -> Iterator[Manifest]:
         """The caller must store each object before it asks for the next, to keep names unique."""
-        spec, status = workload.spec, workload.status
+        status = workload.status
         reached = {each.get("type") for each in status.get("conditions", ()) if each.get("status") == "True"}
         ended = {*reached, status.get("jobDeploymentStatus")} & {"Complete", "Completed", "Succeeded", "Failed"}
-        if not (ended or spec.get("suspend") or spec.get("runPolicy", {}).get("suspend")):
+        if not (ended or is_suspended(workload)):
             yield from self.controller(Part(workload, is_taken, workload.body).part("spec"), self.key)
 
 

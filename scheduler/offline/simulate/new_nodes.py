@@ -17,6 +17,8 @@ MAX_NEW_NODES = 20_000
 
 # These taints report a node's current state, so a copy of the node does not get them.
 _TRANSIENT_TAINTS = ("node.kubernetes.io/", "condition.berth/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOf")
+# Such as topology.topolvm.io/node. A pool or a zone may be named like the node too, and its copies stay in it.
+_NAMES_ONE_NODE = re.compile(r"(node|host|instance)[-_]?(name|id)?$", re.IGNORECASE)
 
 
 class NodeRequest(NamedTuple):
@@ -67,7 +69,8 @@ def copies_of(
 
 def _fresh_node(original: Manifest, name: str, taint_prefix: str | None) -> Manifest:
     node = _renamed(original, name)
-    own = {key: name for key, value in node.labels.items() if key == HOSTNAME or value == original.name}
+    naming = (key for key, value in node.labels.items() if value == original.name and _NAMES_ONE_NODE.search(key))
+    own = dict.fromkeys([*naming, *({HOSTNAME} & node.labels.keys())], name)
     node.metadata["labels"] = node.labels | own
     prefixes = (*_TRANSIENT_TAINTS, f"{taint_prefix}/") if taint_prefix else _TRANSIENT_TAINTS
     # Without the daemon's configuration, its taints are known only by being named after a condition of the node.

@@ -72,7 +72,7 @@ class Simulator:
             self._enqueue(pod, changed.previous_nodes.get((pod.namespace, pod.name)))
 
     def _left_behind(self, pod: Pod) -> Pod:
-        """The pod that this one replaces, long past its grace period. It still counts for affinity rules."""
+        """The pod that this one replaces, long past its grace period. It counts for affinity and keeps named claims."""
         return replace(
             pod,
             name=f"{pod.name}-terminating",
@@ -80,7 +80,7 @@ class Simulator:
             node_name=self._changed.previous_nodes[pod.namespace, pod.name],
             deleted=self._offline.now - _DAY,
             claims=tuple(use for use in pod.claims if not use.ephemeral),
-            device_claims=(),
+            device_claims=tuple(use for use in pod.device_claims if not use.template),
         )
 
     def _decoded(self, manifests: Sequence[Manifest]) -> Iterator[AnyObject]:
