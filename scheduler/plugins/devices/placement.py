@@ -78,17 +78,21 @@ class Placement:
                     yield replace(each, nodes=each.nodes & ~pinned)
 
     def _rejections(self, claims: PodClaims, nodes: Mask) -> Iterator[Rejection]:
-        for choice in claims.allocated:
-            if rejection := self._against(choice, nodes):
-                nodes = nodes & ~rejection.nodes
-                yield rejection
-        if claims.unallocated and nodes.any():
+        ruled_out = list(filter(None, (self._against(choice, nodes) for choice in claims.allocated)))
+        if claims.unallocated:
+            left = nodes & ~_union(ruled_out, nodes)
             try:
                 allocator = self._allocator(claims)
             except CannotAllocate as error:
-                yield Rejection(nodes, str(error), resolvable=False)
+                yield Rejection(left, str(error), resolvable=False)
             else:
-                yield from rejections(allocator, allocator.verdicts(nodes), nodes)
+                verdicts = allocator.verdicts(left)
+                yield from rejections(allocator, verdicts, left)
+                if ruled_out and not (left & (verdicts >= 0)).any():
+                    # Where a node fails in both ways, kube-scheduler's message names the unallocated claims.
+                    both = rejections(allocator, allocator.verdicts(nodes & ~left), nodes & ~left)
+                    yield from (replace(each, resolvable=False) for each in both)
+        yield from ruled_out
 
     def _against(self, choice: Choice, nodes: Mask) -> Rejection | None:
         """The nodes that an allocation rules out."""
