@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from scheduler.model.groups import POD_GROUP_LABEL
+from scheduler.sandbox import devices as d
 from scheduler.sandbox import manifests as m
 from tests.bench import production
 from tests.support import daemon
@@ -63,6 +64,21 @@ def csi():
         yield pod(f"pod-{i}", claims=[f"claim-{i}"], host_ports=[8080])
 
 
+def gpu_nodes():
+    yield d.device_class()
+    for i in range(500):
+        attributes = ({"model": "big", "numa": n // 4, "uuid": f"GPU-{i}-{n}"} for n in range(8))
+        yield node(i)
+        yield d.resource_slice(f"node-{i}", [d.device(f"gpu-{n}", a, memory="80Gi") for n, a in enumerate(attributes)])
+
+
+def devices():
+    large = f"device.capacity['{d.DRIVER}'].memory.compareTo(quantity('40Gi')) >= 0"
+    for i in range(2000):
+        yield d.claim(f"claim-{i}", d.request("gpu", large))
+        yield pod(f"pod-{i}", **d.using(f"claim-{i}"))
+
+
 def preempt():
     # With no kubelet to finish a graceful deletion, the victims must go at once.
     for i in range(4 * NODES):
@@ -115,6 +131,7 @@ WORKLOADS = {
     "spread": Workload((nodes, one_spread)),
     "anti": Workload((nodes, anti)),
     "csi": Workload((nodes, csi)),
+    "devices": Workload((gpu_nodes, devices), ("Berth", "kube-scheduler")),
     "preempt": Workload((nodes, preempt), ("Berth", "kube-scheduler")),
     "full": Workload((nodes, running, basic)),
     "production": Workload(

@@ -12,7 +12,7 @@ import msgspec
 from scheduler.plugins.devices.binding import chosen
 from scheduler.sandbox import devices as d
 from scheduler.sandbox import manifests as m
-from tests.devices.exhaustive import Device, is_valid, random_claim
+from tests.devices.exhaustive import Device, best_options, is_valid, random_claim
 from tests.parity.dice import ZONES, Dice
 from tests.parity.pair import Offer
 from tests.parity.store import name_of
@@ -27,13 +27,15 @@ class DeviceTally:
     verdicts: Counter = field(default_factory=Counter)
     devices: int = 0
     restarts: int = 0
+    misjudged: int = 0
     unlisted: list = field(default_factory=list)
 
     def __str__(self):
         return (
             f"{self.verdicts.total()} verdicts on pods with claims: {self.verdicts['placed']} placed with "
             f"{self.devices} valid devices, {self.verdicts['refused']} refused, {self.restarts} agreed only after "
-            f"kube-scheduler was restarted, {len(self.unlisted)} unlisted differences"
+            f"kube-scheduler was restarted, {self.misjudged} with an All subrequest were decided for Berth by an "
+            f"exhaustive search, {len(self.unlisted)} unlisted differences"
         )
 
 
@@ -120,7 +122,23 @@ class _Cluster:
             return await self._place(answers, claims)
         await pair.withdraw(answers)
         await self._store.delete_all(self._stored(claim.name) for claim in claims)
-        return "" if theirs == ours else f"kube-scheduler {theirs}, Berth {ours}, for {claims} on {self._pools}"
+        if theirs != ours and not self._is_misjudged(claims, answers):
+            return f"kube-scheduler {theirs}, Berth {ours}, for {claims} on {self._pools}"
+        self._tally.misjudged += theirs != ours
+        return ""
+
+    def _is_misjudged(self, claims, answers):
+        """The one listed difference. An exhaustive search must side with Berth on every node in dispute."""
+        subrequests = (option for claim in claims for options in claim.requests if options[1:] for option in options)
+        disputed = answers.theirs.feasible ^ answers.ours.feasible
+        fitting = {node for node in disputed if best_options(claims, self._within_reach(node), self._in_use())}
+        return disputed and any(not each.count for each in subrequests) and fitting == disputed & answers.ours.feasible
+
+    def _within_reach(self, node):
+        return [each for devices, nodes in self._pools.values() if node in nodes for each in devices]
+
+    def _in_use(self):
+        return [each for picks in self._picks.values() for each in picks]
 
     def _stored(self, claim):
         return self._store.get("ResourceClaim", claim, _NAMESPACE)
@@ -128,10 +146,7 @@ class _Cluster:
     async def _place(self, answers, claims):
         (placement,) = self._pair.subject.engine.schedule([answers.pod])
         allocations = {choice.claim.name: choice.allocation for choice in chosen(placement.reserved)}
-        within_reach = [
-            each for devices, nodes in self._pools.values() if placement.node_name in nodes for each in devices
-        ]
-        earlier, picks, problem = [each for found in self._picks.values() for each in found], [], ""
+        within_reach, earlier, picks, problem = self._within_reach(placement.node_name), self._in_use(), [], ""
         for claim in claims:
             results, own = allocations[claim.name].results, []
             for options in claim.requests:

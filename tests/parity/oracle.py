@@ -20,7 +20,9 @@ _SETTINGS = {"percentageOfNodesToScore": 100, "podInitialBackoffSeconds": 86400,
 _SCORE = re.compile(r'"Plugin scored node for pod".*? pod="(\S+)" plugin="(\w+)" node="(\S+)" score=(\d+)')
 _TOTAL = re.compile(r'"Calculated node\'s final score for pod".*? pod="(\S+)" node="(\S+)" score=(\d+)')
 # A pod with claims never reaches its Binding, since PreBind may not write to them.
-_RESERVED = re.compile(r'(?:"AssumePodVolumes"|"Plugin failed".* plugin="DynamicResources").*? pod="(\S+)" node="(\S+)"')
+_RESERVED = re.compile(
+    r'(?:"AssumePodVolumes"|"Plugin failed".* plugin="DynamicResources").*? pod="(\S+)" node="(\S+)"'
+)
 _POD_PATH = re.compile(r"/api/v1/namespaces/([^/]+)/pods/([^/]+)")
 
 

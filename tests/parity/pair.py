@@ -99,7 +99,9 @@ async def both_schedulers(plane, admin, profiles, *, alter=lambda profile: profi
     header = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
     path.write_text(json.dumps(header | {"profiles": profiles}))
     built = [alter(profile) for profile in build_profiles(load_config(path))]
-    served = [kind for kind in watched_kinds(built) if await first_served(admin.client, [kind.resource])]
+    # Finished pods matter only to gangs, and a second watch on pods would confuse the record of what has been seen.
+    kinds = [kind for kind in watched_kinds(built) if kind is Pod or kind.resource != Pod.resource]
+    served = [kind for kind in kinds if await first_served(admin.client, [kind.resource])]
     subject = Subject(admin.client, built, served)
     async with running(subject.run()), Proxy(plane, record=False) as proxy:
         await subject.synced()

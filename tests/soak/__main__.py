@@ -24,6 +24,7 @@ from scheduler.sandbox.berth import Berth
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.sandbox.kubelet import Kubelet
 from tests.soak.costly_scenes import COSTLY_SCENES
+from tests.soak.device_scenes import DEVICE_SCENES
 from tests.soak.faults import Faults, Replica
 from tests.soak.scenes import SCENES, Stage
 from tests.support.audit import Audit
@@ -161,7 +162,7 @@ async def soak(*, minutes, seed, repertoire, directory):
         await admin.create_all([pod_group_definition(), m.priority_class("high", 100)])
         webhook = await stack.enter_async_context(SlowWebhook(plane))
         await admin.create(webhook.configuration("pods/binding"))
-        plane.start_controller_manager(["persistentvolume-binder-controller"])
+        plane.start_controller_manager(["persistentvolume-binder-controller", "resourceclaim-controller"])
 
         def start_replica(proxy):
             daemon = Berth(proxy.kubeconfig, directory, config=CONFIG)
@@ -189,7 +190,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--seed", type=int, default=1, help="fixes the order of scenes and faults, not their timing")
-    repertoire = SCENES * 3 + COSTLY_SCENES
+    repertoire = (SCENES + DEVICE_SCENES) * 3 + COSTLY_SCENES
     parser.add_argument(
         "--scenes", nargs="+", choices=sorted({each.__name__ for each in repertoire}), help="only these"
     )

@@ -29,7 +29,9 @@ async def _gpu_nodes(stage, *, nodes, devices):
 async def devices(stage):
     """More pods than devices, some of them on one shared claim."""
     async with _gpu_nodes(stage, nodes=2, devices=3) as request:
-        await stage.create(d.claim("shared", request, namespace=stage.name), *stage.pods("team", 4, **d.using("shared")))
+        await stage.create(
+            d.claim("shared", request, namespace=stage.name), *stage.pods("team", 4, **d.using("shared"))
+        )
         await stage.expect(team=4)
         await stage.create(*stage.pods("own", 8, **d.using(templates=["gpu"])))
         await stage.expect(own=5)

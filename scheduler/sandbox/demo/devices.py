@@ -15,7 +15,9 @@ async def claims(stage: Stage) -> None:
         return
     controller = stage.plane.start_controller_manager(["resourceclaim-controller"])
     stage.say(f"A driver lists a 24Gi GPU on a1 and an 80Gi GPU on a2. Two pods each claim one with\n  {_LARGE}")
-    slices = [d.resource_slice(node, [d.device("gpu-0", memory=size)]) for node, size in (("a1", "24Gi"), ("a2", "80Gi"))]
+    slices = [
+        d.resource_slice(node, [d.device("gpu-0", memory=size)]) for node, size in (("a1", "24Gi"), ("a2", "80Gi"))
+    ]
     installed = await stage.admin.create_all([d.device_class(), d.template("large", d.request("gpu", _LARGE)), *slices])
     uses = d.using(templates=["large"])
     first, second = m.pod("notebook", **uses), m.pod("tune", **uses)

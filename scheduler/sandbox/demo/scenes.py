@@ -8,7 +8,7 @@ from scheduler.model.resource import NODES, POD_GROUPS, Resource
 from scheduler.plugins.quotas.kinds import ElasticQuota
 from scheduler.sandbox import manifests as m
 from scheduler.sandbox.berth import Berth
-from scheduler.sandbox.demo import gpus
+from scheduler.sandbox.demo import devices, gpus
 from scheduler.sandbox.demo.stage import Stage
 
 _NODES = ("a1", "a2", "b1")
@@ -173,6 +173,7 @@ SCENES: tuple[tuple[str, Callable[[Stage], Awaitable[None]]], ...] = (
     ("Gangs: all or none", _gangs),
     ("Two teams share GPUs", gpus.quotas),
     ("Backfill: a large pod does not starve", gpus.backfill),
+    ("Devices: claims, reasons and preemption", devices.claims),
     ("A plugin in Python", _plugin),
     ("Failover", _failover),
     ("Why is it Pending, and would another node help?", _questions),
