@@ -17,6 +17,8 @@ from scheduler.engine.results import GangPlacement
 from scheduler.framework import Mask, Pod
 
 _MOST_CHOICES = 500
+# The arithmetic cannot pause, so it also ends after this many steps: one for each slot and ten for each victim.
+_MOST_STEPS = 3_000_000
 
 
 class Cost(NamedTuple):
@@ -60,7 +62,11 @@ class Losses:
         """
         placed, broken = self._cluster.placed, {pod.uid for gang in self._broken for pod in gang}
         anyway = [pod for pod in self.found.leaving if pod.uid not in broken]
+        steps = 0
         for members in islice(self._choices(evictable), _MOST_CHOICES):
+            if steps > _MOST_STEPS:
+                return
+            steps += len(evictable) + 10 * (len(anyway) + len(members))
             gone = np.zeros_like(evictable)
             gone[[slot for pod in (*anyway, *members) if (slot := placed.slot(pod)) is not None]] = True
             bounds.measure(gone & (evictable | np.isfinite(placed.due)))
