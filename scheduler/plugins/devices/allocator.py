@@ -1,12 +1,14 @@
 """Answers for many nodes at once whether a pod's unallocated claims can be met.
 
 Counting the free candidates of each request rules most nodes out, and for a single plain request it is the whole
-answer. The search runs only on the nodes that counting leaves open, and its answer is kept until that node changes.
+answer. The search runs only on the nodes that counting leaves open, and once for all nodes that are alike. Its answer
+is kept until that node changes.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 
@@ -14,13 +16,14 @@ from scheduler.framework import Indexes, Mask, Numbers
 from scheduler.plugins.devices.device import Counter
 from scheduler.plugins.devices.index import Devices
 from scheduler.plugins.devices.kinds import MAX_DEVICES, ResourceClaim
+from scheduler.plugins.devices.layout import layout
 from scheduler.plugins.devices.matching import Matches
 from scheduler.plugins.devices.requests import MAX_SUBREQUESTS, CannotAllocate, Constraint, Option, Request, spec_of
 from scheduler.plugins.devices.search import Candidate, Need, OutOfSteps, Picks, Search
 from scheduler.plugins.devices.usage import Usage
 
 STEPS_PER_NODE = 20_000
-# Searches that run out share an allowance. Once it is spent, a node gets only the few steps that an easy case needs.
+# Long searches that find nothing share an allowance. While it is spent, a node gets only what an easy case needs.
 _WASTED_STEPS = 100_000
 _FEW_STEPS = 200
 _ALLOWANCE_SECONDS = 10.0
@@ -31,6 +34,8 @@ class Verdict(IntEnum):
 
     NO_FIT = -1
     OUT_OF_STEPS = -2
+    POSTPONED = -3
+    """The node has not had its full search yet."""
 
 
 @dataclass(slots=True)
@@ -51,6 +56,7 @@ class Allocator:
         self.usage = usage
         self.count_nominees: Callable[[Mask], None] | None = None
         """Adds to `usage` what the nominees of some nodes will take. That is put off until an answer depends on it."""
+        self._is_vacant = False
         self.specs = tuple(map(spec_of, claims))
         self.requests = [(number, each) for number, spec in enumerate(self.specs) for each in spec.requests]
         """Each with the number of its claim."""
@@ -128,7 +134,29 @@ class Allocator:
                     # A selector's error is no mismatch, so it does not lead on to the next option.
                     stopped |= self.index.inventory.per_node(self.undecided(option)) > 0
             hopeful = hopeful & met
+        if len(self.requests) > 1:
+            inventory, relevant = self.index.inventory, self.relevant()
+            together = inventory.per_node(relevant & ~self.usage.taken) >= self.least_devices()
+            hopeful = hopeful & (together | (inventory.per_node(relevant & inventory.shareable) > 0))
         return scores, hopeful
+
+    def least_devices(self) -> int:
+        """How many free devices all requests take together, if none can be shared."""
+        exclusive = (request for _, request in self.requests if not request.options[0].admin)
+        return sum(min(option.count_wanted or 1 for option in request.options) for request in exclusive)
+
+    def could_fit(self, nodes: Mask) -> Mask:
+        """Those of the nodes on which the claims might fit if no device were in use."""
+        for _, request in self.requests:
+            nodes = nodes & np.logical_or.reduce([self.enough(each, if_all_were_free=True) for each in request.options])
+        unsettled = nodes & ~self.decided_by_counting()
+        # A selector's error counts only on a free device, so freeing all of them could be worse than freeing some.
+        if not unsettled.any() or any(matches.undecided.any() for matches in self.matches.values()):
+            return nodes
+        vacant = Allocator(self.claims, self.index, Usage(self.index.inventory, {}, np.zeros_like(self.usage.taken)))
+        vacant._is_vacant = True
+        possible: Mask = nodes & ~(unsettled & (vacant.verdicts(unsettled) == Verdict.NO_FIT))
+        return possible
 
     def with_nominees_on(self, nodes: Mask) -> "Allocator":
         if self.count_nominees:
@@ -138,32 +166,51 @@ class Allocator:
     def _searched(self, nodes: Mask) -> Numbers:
         index, size, now = self.index, len(nodes), self.index.cluster.now()
         known: _Remembered = index.searches.get(
-            (self.specs, size), lambda: _Remembered(np.zeros(size, dtype=np.int64), np.zeros(size, dtype=np.int64))
+            (self.specs, size, self._is_vacant), lambda: _Remembered(*np.zeros((2, size), dtype=np.int64))
         )
         if now >= known.renew_at:
             known.wasted, known.renew_at = 0, now + _ALLOWANCE_SECONDS
+            known.versions[known.verdicts == Verdict.POSTPONED] = 0
         versions = index.versions.by_row.copy()
         for slot in self.usage.changed:
             versions[index.rows_affected_by(slot)] = -1
-        relevant, by_devices = self.relevant(), dict[bytes, int]()
-        for row in np.flatnonzero(nodes & ((known.versions != versions) | (versions < 0))).tolist():
+        if not (rows := np.flatnonzero(nodes & ((known.versions != versions) | (versions < 0))).tolist()):
+            return known.verdicts
+        options = [option for _, request in self.requests for option in request.options]
+        free = np.array([self.free(option, self.matches[option].usable) for option in options])
+        undecided = np.array([self.undecided(option) for option in options])
+        attributes = sorted({each.attribute for spec in self.specs for each in spec.constraints})
+        for row in rows:
             slots = index.inventory.slots_on(row)
-            # Nodes that reach the same networked devices, and have none of their own, get the same answer.
-            key = slots[relevant[slots]].tobytes() + bytes(self._quirks(row, slots))
-            if key not in by_devices:
-                steps = STEPS_PER_NODE if known.wasted < _WASTED_STEPS else _FEW_STEPS + 4 * len(slots)
-                try:
-                    by_devices[key] = _score(self.search(row, steps=steps), self.requests)
-                except OutOfSteps:
-                    by_devices[key], known.wasted = Verdict.OUT_OF_STEPS, known.wasted + steps
-            known.verdicts[row], known.versions[row] = by_devices[key], versions[row]
+            wanted = tuple(self._wanted(option, row, slots) for option in options)
+            open_slots = slots[free[:, slots].any(axis=0)]
+            candidates = free[:, open_slots]
+            devices = layout([index.inventory.devices[slot] for slot in open_slots.tolist()], attributes, self.usage)
+            key = self.specs, wanted, undecided[:, slots].any(axis=1).tobytes(), candidates.tobytes(), devices
+            few_steps = _FEW_STEPS + 4 * len(slots) - int(candidates.sum())
+            try:
+                verdict = index.by_layout.get(key, partial(self._verdict, row, known, few_steps))
+            except OutOfSteps:
+                verdict = Verdict.POSTPONED
+            known.verdicts[row], known.versions[row] = verdict, versions[row]
         return known.verdicts
 
-    def _quirks(self, row: int, slots: Indexes) -> list[bool]:
-        """What decides a node's answer besides its candidates."""
-        options = [option for _, request in self.requests for option in request.options]
-        errors = [bool(self.undecided(option)[slots].any()) for option in options]
-        return errors + [self._wanted(option, row, slots) > MAX_DEVICES for option in options]
+    def _verdict(self, row: int, known: _Remembered, few_steps: int) -> int:
+        """Raises OutOfSteps if the allowance is spent and this is no easy case."""
+        is_spent = known.wasted >= _WASTED_STEPS
+        if is_spent and few_steps < 0:
+            raise OutOfSteps
+        left, requests = self._needs(row)
+        search = Search(left, few_steps if is_spent else STEPS_PER_NODE)
+        try:
+            verdict = _score(search.run(requests), self.requests)
+        except OutOfSteps:
+            if is_spent:
+                raise
+            verdict = Verdict.OUT_OF_STEPS
+        if verdict < 0:
+            known.wasted += max(0, STEPS_PER_NODE - search.steps - few_steps)
+        return verdict
 
     def _wanted(self, option: Option, row: int, slots: Indexes) -> int:
         """How many devices an option takes on a node. It is above the limit if All cannot be met there."""
@@ -175,14 +222,16 @@ class Allocator:
         return count if met and not self.index.inventory.bad_pools_on(row) else MAX_DEVICES + 1
 
     def search(
-        self,
-        row: int,
-        *,
-        steps: int = STEPS_PER_NODE,
-        without: Sequence[Constraint] = (),
-        reluctance: Numbers | None = None,
+        self, row: int, *, without: Sequence[Constraint] = (), reluctance: Numbers | None = None
     ) -> Picks | None:
         """The devices for each request on one node, trying them in the order of `reluctance`. Raises OutOfSteps."""
+        left, requests = self._needs(row, without, reluctance)
+        return Search(left, STEPS_PER_NODE).run(requests)
+
+    def _needs(
+        self, row: int, without: Sequence[Constraint] = (), reluctance: Numbers | None = None
+    ) -> tuple[dict[Counter, int], list[list[Need]]]:
+        """What remains of the counters, and the options of each request."""
         slots, left = self.index.inventory.slots_on(row), dict[Counter, int]()
         if reluctance is not None:
             slots = slots[np.argsort(reluctance[slots], kind="stable")]
@@ -201,7 +250,7 @@ class Allocator:
                 if request.prioritized and self.undecided(option)[slots].any():
                     break
             requests.append(needs)
-        return Search(left, steps).run(requests)
+        return left, requests
 
     def _candidate(self, slot: int, claim: int, option: Option, left: dict[Counter, int]) -> Candidate:
         device, usage = self.index.inventory.devices[slot], self.usage

@@ -26,11 +26,9 @@ def blockers(allocator: Allocator, nodes: Mask, *, anywhere: bool) -> Blockers:
     promised[list(usage.promised)] = True
     lacking: Numbers = np.zeros(len(nodes), dtype=np.int64)
     if not entangled:
-        exclusive = (each for _, each in allocator.requests if not each.options[0].admin)
-        least = sum(min(option.count_wanted or 1 for option in request.options) for request in exclusive)
         # A device that is freed for a nominee is of no use to this pod.
         lost = inventory.per_node(relevant & promised & index.usage().taken)
-        lacking = least - inventory.per_node(relevant & ~usage.taken) + lost
+        lacking = allocator.least_devices() - inventory.per_node(relevant & ~usage.taken) + lost
 
     options = [option for _, request in allocator.requests for option in request.options]
     exact = allocator.decided_by_counting() & (len(options) == 1 and options[0].count_wanted > 0 and not anywhere)

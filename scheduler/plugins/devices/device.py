@@ -1,6 +1,6 @@
 """One device of a ResourceSlice: its attributes, its capacity, and what it takes from its pool's counters."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -71,7 +71,8 @@ _decode = msgspec.json.Decoder(_Fields).decode
 class Counter(NamedTuple):
     """An amount that devices draw on: a counter of a pool's set, or a capacity of a device that can be shared."""
 
-    owner: Hashable
+    owner: tuple[str, str, str]
+    """The driver, the pool, and the name of the set or the device."""
     name: str
 
 

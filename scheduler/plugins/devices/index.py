@@ -63,6 +63,8 @@ class Devices(ReleaseIndex):
         self.matcher = Matcher(cluster, self.inventory)
         self.searches: Recent[Any] = Recent(64)
         """What the filter remembers of its searches."""
+        self.by_layout: Recent[int] = Recent(256)
+        """Their verdicts again, for any node whose devices are laid out alike."""
         self.set_aside: Recent[tuple[list[Choice], bool]] = Recent(4096)
         """What it remembers of the devices that nominees will take."""
         self.by_pod = cluster.placed.columns()

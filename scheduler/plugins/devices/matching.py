@@ -65,6 +65,8 @@ class Matches:
     """Those of them that are large enough, and whose taints are tolerated."""
     undecided: Mask
     """The devices on which a selector failed, or that Berth cannot read. They are never allocated."""
+    postponed: Mask
+    """Those of them for which a costly selector has not been evaluated yet."""
     errors: list[tuple[Mask, Callable[[int], str]]] = field(default_factory=list)
 
     def error(self, slot: int) -> str:
@@ -124,7 +126,7 @@ class Matcher:
             self._unreadable = np.zeros(len(self._inventory.serial), dtype=np.bool_)
             self._unreadable[[slot for slot, device in devices.items() if device.problem]] = True
         present = self._inventory.serial > 0
-        found = Matches(present, present, np.zeros_like(present))
+        found = Matches(present, present, np.zeros_like(present), np.zeros_like(present))
         for number, selector in enumerate(device_class.spec.selectors):
             self._narrow(found, selector.cel.expression, f"class {name}: selector #{number}")
         # The class has ruled out other drivers' devices, so what Berth cannot read of those is of no concern here.
@@ -148,7 +150,7 @@ class Matcher:
         known = verdicts.serial == self._inventory.serial
         undecided = found.selected & (verdicts.failed | ~known)
         found.errors.append((undecided, lambda s: f"{where}: {verdicts.errors[s] if known[s] else _TOO_COSTLY}"))
-        found.undecided = found.undecided | undecided
+        found.undecided, found.postponed = found.undecided | undecided, found.postponed | (undecided & ~known)
         found.selected = found.selected & known & verdicts.passed
 
     def _evaluate(self, verdicts: _Verdicts, wanted: Mask) -> None:

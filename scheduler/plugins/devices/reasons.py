@@ -24,14 +24,16 @@ _MOST_ERRORS = 3
 def rejections(allocator: Allocator, verdicts: Numbers, nodes: Mask) -> Iterator[Rejection]:
     """Each of the nodes that fails is in one rejection."""
     inventory, failing = allocator.index.inventory, nodes & (verdicts == Verdict.NO_FIT)
-    if (timed_out := nodes & (verdicts == Verdict.OUT_OF_STEPS)).any():
+    if (timed_out := nodes & (verdicts < Verdict.NO_FIT)).any():
         yield Rejection(timed_out, _TIMED_OUT, resolvable=False, detail=lambda row: "the search reached its limit")
     if not failing.any():
         return
-    resolvable = failing
-    for _, request in allocator.requests:
-        possible = [allocator.enough(option, if_all_were_free=True) for option in request.options]
-        resolvable = resolvable & np.logical_or.reduce(possible)
+    # Nobody is evicted while Berth has yet to look at free devices that may do.
+    unseen = (allocator.free(option, matches.postponed) for option, matches in allocator.matches.items())
+    is_early = (verdicts[nodes] == Verdict.POSTPONED).any() or any(
+        each.any() and inventory.per_node(each)[failing].any() for each in unseen
+    )
+    resolvable = not is_early and allocator.could_fit(failing)
     widespread = inventory.per_node(allocator.relevant() & inventory.widespread) > 0
     for reason, having in _reasons(allocator, failing):
         for anywhere in (False, True):
