@@ -1,5 +1,6 @@
 """Compiles and evaluates device selectors with `cel-expr-python`, which is imported when the first one is met."""
 
+import json
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -9,6 +10,7 @@ from scheduler.plugins.devices.cel_functions import FUNCTIONS, METHODS, Overload
 from scheduler.plugins.devices.device import Attribute, Device
 
 _EXTENSIONS = ("bindings", "optional", "strings", "sets", "lists", "two-var-comprehensions", "regex")
+_ORDERINGS = {"_<_": "less", "_<=_": "less_equals", "_>_": "greater", "_>=_": "greater_equals"}
 _MAX_LENGTH = 10 * 1024
 _MAX_MESSAGE = 200
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
@@ -28,7 +30,8 @@ def _environment() -> Any:
         made = [
             cel.Overload(
                 f"{name}_{parameters.replace(' ', '_')}",
-                getattr(cel.Type, result),
+                # Kubernetes orders an int and a double. The library's checker allows that only if one of them is dyn.
+                getattr(cel.Type, "DYN" if result in ("INT", "DOUBLE") else result),
                 [getattr(cel.Type, each) for each in parameters.split()],
                 is_member=is_member,
                 impl=compute,
@@ -42,8 +45,11 @@ def _environment() -> Any:
         "find": [("STRING STRING", "STRING", lambda text, pattern: next(iter(_find_all(text, pattern)), ""))],
         "findAll": [(types, "LIST", _find_all) for types in ("STRING STRING", "STRING STRING INT")],
     }
+    # Quantities and versions are bytes here, and `<` would order them as text. In Kubernetes it does not compile.
+    unordered = [{"name": name, "overloads": [{"id": f"{word}_bytes"}]} for name, word in _ORDERINGS.items()]
+    config = {"extensions": [{"name": each} for each in _EXTENSIONS], "stdlib": {"exclude_functions": unordered}}
     return cel.NewEnv(
-        config=cel.NewEnvConfigFromYaml(f"extensions: [{', '.join(f'{{name: {each}}}' for each in _EXTENSIONS)}]"),
+        config=cel.NewEnvConfigFromYaml(json.dumps(config)),
         variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
         functions=[
             *(declare(name, each, is_member=False) for name, each in FUNCTIONS.items()),
