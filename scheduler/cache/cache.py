@@ -215,8 +215,8 @@ class Cache:
         """Makes the nominees' tables hold what this pod must leave room for."""
         self.nominations.focus(pod)
         if self.holds.by_key:
-            promised = pod.uid in self.assumed or pod.uid in self.nominations.by_uid or bool(pod.nominated_node)
-            self.holds.focus(pod, exempt=promised)
+            nominated_node = self.nominated_node(pod.uid) or pod.nominated_node
+            self.holds.focus(pod, assumed=pod.uid in self.assumed, nominated_node=nominated_node)
 
     def nominated_node(self, uid: str) -> str:
         nomination = self.nominations.by_uid.get(uid)

@@ -18,7 +18,7 @@ class Hold(NamedTuple):
     pods: Sequence[Pod]
     """Each as it would be on its node: `pod.on(node_name)`."""
     applies_to: Callable[[Pod], bool]
-    """Whether a pod must stay out of the room. A pod that is already assumed or nominated never has to."""
+    """Whether a pod must stay out of the room. One that is assumed, or nominated to a held node, never has to."""
     description: str
     """A sentence on who holds what, for the message of a pod that would otherwise fit."""
 
@@ -31,6 +31,7 @@ class Holds:
         self._nominees = nominees
         self.by_key: dict[Hashable, Hold] = {}
         self.counted: dict[Hashable, Hold] = {}
+        self._node_names: dict[Hashable, frozenset[str]] = {}
         self.ignored = False
         """While set, no hold applies to any pod."""
 
@@ -38,19 +39,23 @@ class Holds:
         """Returns the hold that it replaces."""
         self._count(key, counted=False)
         old = self.by_key.pop(key, None)
+        self._node_names.pop(key, None)
         if hold:
             # The pod itself may come to be placed or nominated, so its copy here needs a UID of its own.
             pods = [replace(pod, uid=f"{pod.uid}/{key}/{n}{_SUFFIX}") for n, pod in enumerate(hold.pods)]
             self.by_key[key] = hold._replace(pods=pods)
+            self._node_names[key] = frozenset(pod.node_name for pod in pods)
             for pod in pods:
                 self._nodes.hold(pod.node_name)
         for pod in old.pods if old else ():
             self._nodes.release(pod.node_name)
         return old
 
-    def focus(self, pod: Pod, *, exempt: bool) -> None:
+    def focus(self, pod: Pod, *, assumed: bool, nominated_node: str) -> None:
+        """A nominee keeps the room that it was promised, but may not move into other held room as that frees."""
         for key, hold in self.by_key.items():
-            self._count(key, counted=not (exempt or self.ignored) and hold.applies_to(pod))
+            exempt = assumed or self.ignored or nominated_node in self._node_names[key]
+            self._count(key, counted=not exempt and hold.applies_to(pod))
 
     def _count(self, key: Hashable, *, counted: bool) -> None:
         if counted and key not in self.counted:

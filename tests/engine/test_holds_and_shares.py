@@ -35,6 +35,13 @@ def test_nobody_is_evicted_for_a_pod_that_fits_in_held_room():
     assert (harness.run(), harness.evicted) == ({}, [])
 
 
+def test_a_nominee_passes_a_hold_only_on_its_own_node():
+    nominees = [make_pod(f"for-{node}", cpu=1, status={"nominatedNodeName": node}) for node in ("n1", "n2")]
+    nodes = make_node("n1", cpu=2), make_node("n2", cpu=1)
+    harness = scene(*nodes, make_pod("old", cpu=1, node="n2"), *nominees, plugins=[holding("n1")])
+    assert harness.run() == {"for-n1": "n1"}
+
+
 def test_a_hold_that_raises_keeps_nobody_out():
     harness = scene(make_node("n1", cpu=2), make_pod("p", cpu=1), plugins=[holding("n1", lambda pod: 1 / 0)])
     assert harness.run() == {"p": "n1"}

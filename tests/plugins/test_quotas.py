@@ -263,6 +263,20 @@ def test_reclaimed_room_is_kept_against_a_borrower_of_higher_priority(cluster, c
     assert (harness.run(), len(harness.evicted)) == ({"a-0": "n1"}, 2)
 
 
+@every_profile
+def test_reclaimed_room_is_kept_against_a_borrower_that_is_nominated_elsewhere(cluster, chosen):
+    running, low = on_n1("b", 2, 4, priority=99), gpu_pod("b-low", 4, node="n2")
+    nodes = gpu_node("n1"), gpu_node("n2", 4)
+    harness = cluster(*nodes, quota("a", 8), *running, low, gpu_pod("a-0", 8), chosen=chosen)
+    harness.run(victims_linger=True)
+    harness.add(gpu_pod("b-again", 4, priority=99))
+    harness.run(victims_linger=True)
+    for victim, placed in zip([*running, low], [{}, {"a-0": "n1"}, {"b-again": "n2"}], strict=True):
+        harness.remove(victim)
+        assert harness.run(victims_linger=True) == placed
+    assert sorted(harness.evicted) == ["b-0", "b-1", "b-low"]
+
+
 def test_a_new_leader_keeps_reclaimed_room_also_against_a_gang_that_starts_within_min(cluster):
     nominee = gpu_pod("a-0", 8, status={"nominatedNodeName": "n1"})
     borrowers = gang("b-train", 2, 2, priority=99)
