@@ -73,11 +73,8 @@ class HoldKeeper:
         since = (engine.queue.entries[each.uid].waiting_since for each in pods)
         return Unit(pods, max(filter(None, since), default=self.cluster.now()))
 
-    def gang_of(self, pod: Pod, *, without: Iterable[Pod] = ()) -> Gang | None:
-        if not self._engine.is_in_gang(pod):
-            return None
-        with self._engine.cycle_of(pod).filters.trial_without(without):
-            return self._engine.gangs.gang_of(pod)
+    def gang_of(self, pod: Pod) -> Gang | None:
+        return self._engine.gangs.gang_of(pod, despite_shortage=True)
 
     def findings(self, pod: Pod) -> list[Finding]:
         filters = self._engine.cycle_of(pod).filters

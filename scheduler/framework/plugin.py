@@ -140,6 +140,8 @@ class Gang:
     """The members that are already on nodes, and staying."""
     areas: Callable[[Sequence[Pod]], Iterable[Area]]
     """Given the members that still need a node, where to try them, best first."""
+    shortage: str = ""
+    """If set, the gang is refused with this message. Unlike a Refusal, it says that only free room is missing."""
 
 
 class GangPlugin(Plugin):

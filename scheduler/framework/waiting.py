@@ -32,8 +32,8 @@ class Waiting(Protocol):
     def unit_of(self, pod: Pod) -> Unit | None:
         """The present unit of a pod, or None if the pod is gone, gated or assumed."""
 
-    def gang_of(self, pod: Pod, *, without: Iterable[Pod] = ()) -> "Gang | None":
-        """The pod's gang as it would be with `without` gone, or None if it has none or its plugin refuses it."""
+    def gang_of(self, pod: Pod) -> "Gang | None":
+        """The pod's gang, also one with a `shortage`, or None if it has none or its plugin gives a Refusal."""
 
     def findings(self, pod: Pod) -> list[Finding]:
         """Every rule that each node fails for the pod now, if no room were held."""

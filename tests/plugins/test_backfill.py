@@ -114,6 +114,25 @@ def test_a_gang_holds_within_one_topology_domain(waited, spec):
     assert held_nodes(harness) == ["n1", "n2"]
 
 
+@pytest.mark.parametrize("spec", [{}, {"minResources": {GPU: 16}}], ids=["plain", "minResources"])
+def test_a_gang_holds_the_domain_with_least_to_drain_though_the_emptiest_nodes_are_elsewhere(waited, spec):
+    racks = {f"r{number}": (1, 8) for number in range(40)} | {"z": (3, 3)}
+    nodes = (used(f"{rack}n{n}", gpus[n], labels={"rack": rack}) for rack, gpus in racks.items() for n in (0, 1))
+    members = gang("a-train", 2, annotations={"berth/topology-key": "rack"}, spec=spec)
+    harness = waited(*(each for node in nodes for each in node), *members)
+    assert "Backfill holds 16 nvidia.com/gpu on zn0, zn1 for gang a/a-train." in harness.pending["a-train-0"].message
+
+
+@pytest.mark.parametrize("spec", [{}, {"minResources": {GPU: 16}}], ids=["plain", "minResources"])
+def test_spare_members_need_fit_neither_the_cluster_nor_the_quota(waited, spec):
+    quotas = [quota("a", 16, 16), quota("b", 1), quota("x", 3)]
+    running = [*used("n1", 1), *used("n2", 2)]
+    harness = waited(*running, *quotas, *gang("a-train", 3, min_member=2, spec=spec))
+    assert (later(harness, 0, gpu_pod("b-0")), held_nodes(harness)) == ({}, ["n1", "n2"])
+    harness.remove(running[1], running[3])
+    assert sorted(harness.run().values()) == ["n1", "n2"]
+
+
 def test_a_gang_holds_only_for_its_minimum_and_nothing_while_it_is_incomplete(waited):
     group, *members = gang("a-train", 3, min_member=2)
     harness = waited(*used("n1", 1), *used("n2", 2), *used("n3", 3), group, members[0])

@@ -47,7 +47,7 @@ class PendingGangs:
             return (pod.scheduler_name, plugin.name, pod.namespace, name) if plugin else None
         return None
 
-    def ask(self, pod: Pod) -> Gang | Refusal | None:
+    def ask(self, pod: Pod, *, despite_shortage: bool = False) -> Gang | Refusal | None:
         """What the plugin says of the pod's gang. Raises PluginError."""
         plugin, _ = self._named(pod)
         if plugin is None:
@@ -57,11 +57,13 @@ class PendingGangs:
             gang = plugin.gang(pod, self._cluster)
             if not isinstance(gang, Refusal) and not (isinstance(gang, Gang) and isinstance(gang.min_members, int)):
                 raise TypeError("gang must return a Refusal, or a Gang whose min_members is a whole number")
+            if isinstance(gang, Gang) and gang.shortage and not despite_shortage:
+                return Refusal(str(gang.shortage))
             return gang
 
-    def gang_of(self, pod: Pod) -> Gang | None:
+    def gang_of(self, pod: Pod, *, despite_shortage: bool = False) -> Gang | None:
         try:
-            gang = self.ask(pod)
+            gang = self.ask(pod, despite_shortage=despite_shortage)
         except PluginError:
             return None
         return gang if isinstance(gang, Gang) else None

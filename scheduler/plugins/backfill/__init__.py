@@ -10,7 +10,7 @@ from pydantic import Field
 from scheduler.framework import Change, Cluster, Hold, HoldPlugin, Plugin, PluginArgs, Pod, Sample, Waiting
 from scheduler.plugins.backfill.ending import Endings
 from scheduler.plugins.backfill.holder import Holder
-from scheduler.plugins.backfill.planning import NoPlan, Plan, plan
+from scheduler.plugins.backfill.planning import NoPlan, Plan, must_start, plan
 from scheduler.plugins.quotas import CapacityScheduling
 from scheduler.plugins.quotas.usage import Quotas
 
@@ -75,7 +75,7 @@ class Backfill(HoldPlugin):
         cluster = waiting.cluster
         unit = next(filter(None, map(waiting.unit_of, holder.unit)), None)
         started = unit and len(unit.pods) < len(holder.unit) and waiting.gang_has_started(unit.pods[0])
-        if unit is None or started or not self._may_hold(unit.pods, cluster):
+        if unit is None or started or not self._may_hold(unit.pods, holder.plan.pods, cluster):
             return False
         if not holder.follow(unit.pods):
             if isinstance(again := self._plan(unit.pods, waiting), NoPlan):
@@ -89,11 +89,11 @@ class Backfill(HoldPlugin):
         log.info("released held room, which had stopped draining", unit=holder.plan.owner, holds_again_in=seconds)
         return False
 
-    def _may_hold(self, unit: Sequence[Pod], cluster: Cluster) -> bool:
-        """A unit that is nominated has its room already."""
+    def _may_hold(self, unit: Sequence[Pod], needed: Sequence[Pod], cluster: Cluster) -> bool:
+        """A unit that is nominated has its room already. A gang's spare members do not count against its quota."""
         if any(map(cluster.nominated_node, unit)):
             return False
-        return not (self._has_quotas and cluster.index(Quotas).over_max(unit))
+        return not (self._has_quotas and cluster.index(Quotas).over_max(needed))
 
     def _plan(self, unit: Sequence[Pod], waiting: Waiting) -> Plan | NoPlan:
         return plan(waiting, unit, beside=[pod for holder in self._holders for pod in holder.plan.pods])
@@ -108,7 +108,7 @@ class Backfill(HoldPlugin):
             if now - since < self.args.reserve_after_seconds or self._is_barred(pods, now):
                 continue
             alike = len(pods), frozenset(map(_template, pods))
-            if alike in self._no_plan_until or not self._may_hold(pods, cluster):
+            if alike in self._no_plan_until or not self._may_hold(pods, must_start(waiting, pods), cluster):
                 continue
             plans += 1
             if isinstance(found := self._plan(pods, waiting), Plan):

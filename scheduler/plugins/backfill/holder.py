@@ -115,7 +115,7 @@ class Holder:
         if not self._has_quotas:
             return False
         quotas = self._cluster.index(Quotas)
-        if not quotas.within_min([pod]) or not quotas.borrows(self.unit, against=pod.namespace):
+        if not quotas.within_min([pod]) or not quotas.borrows(self.plan.pods, against=pod.namespace):
             return False
         unit = self._waiting.unit_of(pod)
         return unit is None or quotas.within_min(unit.pods)

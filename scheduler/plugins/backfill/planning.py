@@ -37,12 +37,8 @@ def plan(waiting: Waiting, unit: Sequence[Pod], *, beside: Sequence[Pod]) -> Pla
     gang = waiting.gang_of(unit[0])
     if gang and len(gang.placed) + len(unit) < gang.min_members:
         return NoPlan.WOULD_NOT_FIT
-    members, layouts = _layouts(waiting, unit, gang, beside)
-    if layouts and not gang:
-        # A gang that asks for minResources says how large it is, and where it may go, only once there is room.
-        gang = waiting.gang_of(unit[0], without=_on_nodes(cluster, layouts[0].pods, ()))
-        if gang:
-            members, layouts = _layouts(waiting, unit, gang, beside)
+    members = must_start(waiting, unit)
+    layouts = _layouts(waiting, members, gang, beside)
     owner = f"gang {unit[0].namespace}/{gang.name}" if gang else f"pod {unit[0]}"
     staying = frozenset(pod.uid for pod in gang.placed) if gang else frozenset()
 
@@ -62,24 +58,28 @@ def plan(waiting: Waiting, unit: Sequence[Pod], *, beside: Sequence[Pod]) -> Pla
     return NoPlan.WOULD_NOT_FIT
 
 
-def _layouts(
-    waiting: Waiting, unit: Sequence[Pod], gang: Gang | None, beside: Sequence[Pod]
-) -> tuple[list[Pod], list[Layout]]:
-    """The members that must start together, which are a gang's smallest, and the best few layouts for them."""
+def must_start(waiting: Waiting, unit: Sequence[Pod]) -> list[Pod]:
+    """The members that must start together, which are a gang's smallest."""
+    if len(unit) == 1:
+        return list(unit)
+    gang, members = waiting.gang_of(unit[0]), sorted(unit, key=lambda pod: (_size(pod, waiting.cluster), pod.name))
+    return members[: max(gang.min_members - len(gang.placed), 1)] if gang else members
+
+
+def _layouts(waiting: Waiting, members: Sequence[Pod], gang: Gang | None, beside: Sequence[Pod]) -> list[Layout]:
+    """The best few layouts, each in another of the gang's areas."""
     cluster = waiting.cluster
-    members = sorted(unit, key=lambda pod: (_size(pod, cluster), pod.name))
-    members = members[: max(gang.min_members - len(gang.placed), 1)] if gang else members
     alike: dict[Hashable, list[Pod]] = {}
     for pod in reversed(members):
         alike.setdefault((pod.requests, pod.node_selector, pod.node_affinity, pod.tolerations), []).append(pod)
     open_nodes = cluster.nodes & ~cluster.named(by_node(beside))
     groups = [Members(pods, open_nodes & _possible(waiting, pods[0], len(members) > 1)) for pods in alike.values()]
     if not all(group.nodes.any() for group in groups):
-        return members, []
+        return []
     ranking = Ranking(cluster, groups, staying=gang.placed if gang else (), coming=cluster.nominees())
     areas = [area.nodes for area in gang.areas(members)] if gang else [cluster.nodes]
     layouts = sorted(filter(None, map(ranking.layout, areas)), key=lambda each: (each.cost, each.pods[0].node_name))
-    return members, layouts[:_AREAS_TRIED]
+    return layouts[:_AREAS_TRIED]
 
 
 def _size(pod: Pod, cluster: Cluster) -> float:

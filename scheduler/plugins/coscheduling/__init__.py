@@ -73,10 +73,8 @@ class Coscheduling(PodGroupPlugin, QueueSortPlugin):
         has_started = gang.staying or needed < gang.minimum
         if not has_started and len(gang.waiting) + (pod.uid not in gang.waiting) >= needed:
             room = self._room.check(gang, group, pod, cluster)
-        if room.shortage:
-            return Refusal(room.shortage)
         domains = partial(areas, topology_key(group), gang.placed, cluster, only=room.domains)
-        return Gang(name=name, min_members=needed, placed=gang.placed, areas=domains)
+        return Gang(name=name, min_members=needed, placed=gang.placed, areas=domains, shortage=room.shortage)
 
     def rules_of(self, group: PodGroup) -> object:
         return group.uid, group.spec, topology_key(group)
