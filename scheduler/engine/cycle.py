@@ -85,7 +85,7 @@ class Cycle:
             preemption.rejectors.add("reservations")
         return Unplaced(
             pod=pod,
-            message=" ".join([message, *self._held_for(pod), *preemption.messages]),
+            message=" ".join([message, *self.held_for(pod), *preemption.messages]),
             stale=preemption.stale,
             rejectors=frozenset(preemption.rejectors.union(finding.plugin for finding in findings)),
             findings=findings,
@@ -118,8 +118,8 @@ class Cycle:
         }
         return {key: hold.description for key, hold in (near or counted).items()}
 
-    def _held_for(self, pod: Pod) -> list[str]:
-        """The descriptions of the holds that keep room for this pod."""
+    def held_for(self, pod: Pod) -> list[str]:
+        """The descriptions of the holds that keep room for this pod. The cache must be focused on it."""
         holds = (hold for key, hold in self.cache.holds.by_key.items() if key not in self.cache.holds.counted)
         name = pod.namespace, pod.name
         return [hold.description for hold in holds if any((each.namespace, each.name) == name for each in hold.pods)]

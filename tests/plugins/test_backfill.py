@@ -133,6 +133,15 @@ def test_spare_members_need_fit_neither_the_cluster_nor_the_quota(waited, spec):
     assert sorted(harness.run().values()) == ["n1", "n2"]
 
 
+def test_a_gang_whose_min_resources_are_in_held_room_is_told_who_holds_it(waited):
+    harness = waited(*used("n1", 1), gpu_pod("a-large", 8))
+    assert later(harness, 0, *gang("b-train", 2, 2, spec={"minResources": {GPU: 4}})) == {}
+    assert harness.pending["b-train-0"].message == (
+        "gang b-train needs 4 nvidia.com/gpu (minResources), and the cluster has 0 free on the nodes that it can use. "
+        "Backfill holds 8 nvidia.com/gpu on n1 for pod a/a-large."
+    )
+
+
 def test_a_gang_holds_only_for_its_minimum_and_nothing_while_it_is_incomplete(waited):
     group, *members = gang("a-train", 3, min_member=2)
     harness = waited(*used("n1", 1), *used("n2", 2), *used("n3", 3), group, members[0])

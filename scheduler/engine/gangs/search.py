@@ -52,7 +52,9 @@ def schedule_gang(
     if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
         gang = Refusal(f"gang {gang.name} is waiting until {gang.min_members} of its pods exist and are ungated")
     if isinstance(gang, Refusal):
-        return [Unplaced(pod=pod, message=gang.reason, rejectors=frozenset([plugin.name])) for pod in unit]
+        cycle.cache.focus(first)
+        message = " ".join([f"{gang.reason}.", *held]) if (held := cycle.held_for(first)) else gang.reason
+        return [Unplaced(pod=pod, message=message, rejectors=frozenset([plugin.name])) for pod in unit]
     areas = gangs.areas(gang, unit)
     limits = limits and replace(limits, spared={*limits.spared, *(member.uid for member in gang.placed)})
     if len(gang.placed) >= gang.min_members:

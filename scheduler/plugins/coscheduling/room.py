@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,6 +12,7 @@ from scheduler.framework import (
     SKIP,
     Cluster,
     FilterPlugin,
+    Hold,
     Mask,
     Narrowed,
     Numbers,
@@ -75,7 +77,8 @@ class RoomCheck:
             for each in (*index.promises.open.values(), *to_nominees(nominees, index))
             if each.member.priority >= first.priority and not could_reclaim(unit, [each.member], cluster)
         ]
-        coming, evictable = [*nominees, *self._held_against(first, cluster)], preemptible(unit, first, cluster)
+        holds, evictable = self._holds_against(first, cluster), preemptible(unit, first, cluster)
+        coming = [*nominees, *(held for hold in holds for held in hold.pods)]
         key, usable = topology_key(group), self._usable(samples, cluster)
 
         def totals(free: Numbers) -> Numbers:
@@ -108,14 +111,16 @@ class RoomCheck:
                 best = int(left.argmax())
                 if promised := int(whole.max() - left.max()):
                     index.promises.blocked.add(gang.key)
-                return Room(_shortage(group, resource, amount, int(left[best]), promised))
+                message = _shortage(group, resource, amount, int(left[best]), promised)
+                near = (hold for hold in holds if any(_takes(held, resource, nodes, cluster) for held in hold.pods))
+                return Room(". ".join([message, *(hold.description for hold in islice(near, 1))]))
         return Room(domains=enough if key else None)
 
-    def _held_against(self, pod: Pod, cluster: Cluster) -> list[Pod]:
+    def _holds_against(self, pod: Pod, cluster: Cluster) -> list[Hold]:
         """To say whether it applies, a hold may ask about the pod's gang, which must not start this check again."""
         self._asking_holds = True
         try:
-            return [held for hold in cluster.holds if hold.applies_to(pod) for held in hold.pods]
+            return [hold for hold in cluster.holds if hold.applies_to(pod)]
         finally:
             self._asking_holds = False
 
@@ -150,6 +155,10 @@ class RoomCheck:
 def _open_nodes(cluster: Cluster) -> Mask:
     """What no member requests is for members that do not exist yet, such as executors, whose rules are unknown."""
     return cluster.nodes & ~cluster.cordoned()
+
+
+def _takes(pod: Pod, resource: str, nodes: Mask, cluster: Cluster) -> bool:
+    return resource in pod.requests.amounts and bool(nodes[cluster.row(pod.node_name)])
 
 
 def _is_requested(resource: str, gang: GangState[PodGroup], pod: Pod) -> bool:
