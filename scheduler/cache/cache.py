@@ -39,6 +39,7 @@ class Cache:
         self._notify = listener
         self.scheduler_names: Collection[str] = ()
         self.plugins_by_profile: Mapping[str, Mapping[str, Any]] = {}
+        self.check_time: Callable[[], None] = lambda: None
         self.is_behind: Callable[[], bool] = lambda: False
         """Whether the API server is known to have changes that have not arrived."""
         self.unavailable: dict[type, str] = {}

@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import TypeVar
 
 import numpy as np
 import structlog
 
 from scheduler.daemon.context import Context
-from scheduler.engine.observer import PluginError
 from scheduler.engine.results import ApprovedVictims, ExtenderResult, Plan, ScheduleResult, Unplaced
-from scheduler.engine.slices import TimedAttempt
+from scheduler.engine.slices import TimedAttempt, feasible_nodes
 from scheduler.extenders import Extender, ExtenderError, Victims
 from scheduler.framework import Pod
 
@@ -84,10 +83,7 @@ class ExtenderRunner:
     async def _filter_and_score(self, pod: Pod, *, alone: bool) -> ExtenderResult:
         cluster, extenders = self._engine.cluster, self._interested_in(pod)
         # Where a gang's member fits depends on the others, so its extenders are asked about every node.
-        feasible = np.zeros_like(cluster.nodes) if alone else cluster.nodes
-        if alone:
-            with suppress(PluginError):
-                feasible = self._engine.feasible_nodes(pod)
+        feasible = feasible_nodes(self._engine, pod) if alone else cluster.nodes
         nodes = {node.name: node.raw for node in map(cluster.node, np.flatnonzero(feasible).tolist())}
         offered = frozenset(nodes) if any(extender.filters for extender in extenders) else None
         failed: dict[str, str] = {}

@@ -72,6 +72,7 @@ class Engine:
         self.plugins = {name: plugin for profile in reversed(profiles) for name, plugin in profile.plugins.items()}
         """Each enabled plugin once, as the first profile that has it set it up."""
         self.cache = Cache(clock, self.notice)
+        self.cache.check_time = observer.check_time
         self.cache.scheduler_names = self.profiles.keys()
         self.cache.plugins_by_profile = {profile.name: profile.plugins for profile in profiles}
         self.cluster = Cluster(self.cache)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from scheduler.engine.observer import OutOfTime, PluginError, Step
+from scheduler.engine.observer import SLOW_SECONDS, OutOfTime, PluginError, Step
 from scheduler.engine.queue import State
 from scheduler.engine.results import Placement
 from scheduler.framework import Finding, Gang, Hold, HoldPlugin, Pod, Unit
@@ -25,9 +25,20 @@ class HoldKeeper:
         """By `id`, which stays unique for as long as the hold is kept here."""
         self.cluster = engine.cluster
         self.time_limit = math.inf
-        """For each call of `place`."""
+        """For all the calls of `findings` and `place` in one update. Only the daemon sets one."""
+        self._deadline: float | None = None
+        self._not_before = -math.inf
 
     def update(self) -> None:
+        """After slow trials the holds stay as they are for as long again, which leaves pods half of the time."""
+        if (began := perf_counter()) < self._not_before:
+            return
+        self._deadline = None
+        self._ask_plugin()
+        if self._deadline not in (None, math.inf) and (took := perf_counter() - began) > SLOW_SECONDS:
+            self._not_before = began + 2 * took
+
+    def _ask_plugin(self) -> None:
         cache, name, wanted = self._engine.cache, self._plugin.name, {}
         with suppress(PluginError), Step(self._engine.observer, "Holds") as step:
             step.running(self._plugin)
@@ -78,8 +89,9 @@ class HoldKeeper:
 
     def findings(self, pod: Pod) -> list[Finding]:
         filters = self._engine.cycle_of(pod).filters
-        with filters.ignoring_holds():
+        with suppress(OutOfTime), self._timed(), filters.ignoring_holds():
             return filters.run(pod, self.cluster.nodes, every_rule=True).findings
+        return []
 
     def gang_has_started(self, pod: Pod) -> bool:
         gang, pending = self._engine.gangs.gang_of(pod), self._engine.cache.pending
@@ -95,15 +107,20 @@ class HoldKeeper:
     ) -> list[Pod] | None:
         engine, filters = self._engine, self._engine.cycle_of(pods[0]).filters
         placing = [Placement(pod, pod.node_name, {}) for pod in beside]
-        engine.observer.deadline = perf_counter() + self.time_limit
-        try:
-            with filters.ignoring_holds(), filters.trial_without(without, preemptors=pods, placing=placing):
-                results = engine.schedule(pods, preempting=False)
-        except OutOfTime:
-            return None
-        finally:
-            engine.observer.deadline = math.inf
-        return [each.pod.on(each.node_name) for each in results if isinstance(each, Placement)] or None
+        with (
+            suppress(OutOfTime),
+            self._timed(),
+            filters.ignoring_holds(),
+            filters.trial_without(without, preemptors=pods, placing=placing),
+        ):
+            results = engine.schedule(pods, preempting=False)
+            return [each.pod.on(each.node_name) for each in results if isinstance(each, Placement)] or None
+        return None
+
+    def _timed(self) -> AbstractContextManager[None]:
+        if self._deadline is None:
+            self._deadline = perf_counter() + self.time_limit
+        return self._engine.observer.until(self._deadline)
 
 
 def _checked(hold: object) -> Hold:

@@ -1,6 +1,8 @@
 """The engine's hooks for metrics and logs, and the guard that turns a plugin's exception into a PluginError."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from types import TracebackType
 
@@ -19,10 +21,10 @@ class PluginError(Exception):
 
 
 class OutOfTime(BaseException):
-    """Stops an attempt between two plugin calls. It is no Exception, so that no plugin catches it or is blamed."""
+    """Stops an attempt that has run too long. It is no Exception, so that no plugin catches it or is blamed."""
 
-    def __init__(self, point: str) -> None:
-        self.point = point
+    point = ""
+    """The innermost extension point that was running."""
 
 
 class Observer:
@@ -30,6 +32,20 @@ class Observer:
 
     deadline = math.inf
     """By `perf_counter`: when the attempt under way must stop. Only the daemon sets one."""
+
+    @contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        """Raises OutOfTime, on entry too if the deadline has passed."""
+        outer, self.deadline = self.deadline, deadline
+        try:
+            self.check_time()
+            yield
+        finally:
+            self.deadline = outer
+
+    def check_time(self) -> None:
+        if perf_counter() > self.deadline:
+            raise OutOfTime
 
     def set_aside(self, pod: Pod, seconds: float) -> None: ...
 
@@ -69,11 +85,13 @@ class Step:
             self._observer.plugin_slow(self._plugin, self._point, now - self._switched)
         self._plugin, self._switched = plugin.name if plugin else "", now
         if plugin and now > self._observer.deadline:
-            raise OutOfTime(self._point)
+            raise OutOfTime
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         plugin = self._plugin
         self.running(None)
+        if isinstance(error, OutOfTime):
+            error.point = error.point or self._point
         if self._profile:
             status = "Error" if error else self.status
             self._observer.extension_point(self._point, status, self._profile, self._switched - self._began)

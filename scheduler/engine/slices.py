@@ -2,17 +2,32 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from time import perf_counter
 
+import numpy as np
+
 from scheduler.engine.engine import Engine
-from scheduler.engine.observer import OutOfTime
+from scheduler.engine.observer import OutOfTime, PluginError
 from scheduler.engine.results import ExtenderResult, ScheduleResult, Unplaced
-from scheduler.framework import Pod
+from scheduler.framework import Mask, Pod
 
 SLICE_SECONDS = 0.25
 """A gang's search pauses after this long, and goes on in a later slice."""
 LIMIT_SECONDS = (1.0, 2.0, 3.0)
 """How long work may go on without a pause, by how often in a row the unit has been set aside."""
+
+
+def feasible_nodes(engine: Engine, pod: Pod) -> Mask:
+    """No node if a filter fails or time runs out. The attempt that follows reports why."""
+    with suppress(PluginError, OutOfTime), engine.observer.until(perf_counter() + _limit(engine, pod)):
+        return engine.feasible_nodes(pod)
+    return np.zeros_like(engine.cluster.nodes)
+
+
+def _limit(engine: Engine, pod: Pod) -> float:
+    entry = engine.entry_of(pod)
+    return LIMIT_SECONDS[min(entry.set_aside if entry else 0, len(LIMIT_SECONDS) - 1)]
 
 
 class TimedAttempt:
@@ -35,13 +50,12 @@ class TimedAttempt:
             self.close()
             self.unit = engine.current(self.unit)
             return [Unplaced(pod=pod, message="its gang changed during the search", stale=True) for pod in self.unit]
-        entry = engine.entry_of(self.unit[0])
         # A search that has paused has shown that it can, and its check at the end must not throw all its work away.
-        level = -1 if self.seconds else min(entry.set_aside if entry else 0, len(LIMIT_SECONDS) - 1)
-        limit = LIMIT_SECONDS[level]
-        self._pause_at, engine.observer.deadline = math.inf, began + limit
+        limit = LIMIT_SECONDS[-1] if self.seconds else _limit(engine, self.unit[0])
+        self._pause_at = math.inf
         try:
-            next(self._steps)
+            with engine.observer.until(perf_counter() + limit):
+                next(self._steps)
         except StopIteration as done:
             results: list[ScheduleResult] = done.value
             return results
@@ -53,8 +67,10 @@ class TimedAttempt:
             )
             return [Unplaced(pod=pod, message=message, error=True, set_aside=True) for pod in self.unit]
         finally:
-            engine.observer.deadline = math.inf
             self.seconds += perf_counter() - began
+        if entry := engine.entry_of(self.unit[0]):
+            # Otherwise many long searches would each get a first slice before any of them counted as costly.
+            engine.queue.record_time([entry], perf_counter() - began, failed=False)
         return None
 
     def _should_pause(self) -> bool:

@@ -67,6 +67,10 @@ class Cluster:
     def now(self) -> float:
         return self._cache.clock()
 
+    def check_time(self) -> None:
+        """Ends the attempt, by raising, if it has run too long. Call it in a loop that a pod can make long."""
+        self._cache.check_time()
+
     @property
     def nodes(self) -> Mask:
         """The rows that hold a node."""

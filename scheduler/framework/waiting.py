@@ -36,7 +36,7 @@ class Waiting(Protocol):
         """The pod's gang, also one with a `shortage`, or None if it has none or its plugin gives a Refusal."""
 
     def findings(self, pod: Pod) -> list[Finding]:
-        """Every rule that each node fails for the pod now, if no room were held."""
+        """Every rule that each node fails for the pod now, if no room were held. Empty once time has run out."""
 
     def gang_has_started(self, pod: Pod) -> bool:
         """Whether some member of the pod's gang is placed, not counting those that a trial has placed."""
@@ -50,5 +50,6 @@ class Waiting(Protocol):
         """A unit's pods on the nodes that they would get if `without` were gone and no room were held.
 
         The pods in `beside`, each made with `pod.on(node_name)`, count as placed. It is None if the unit would not
-        fit, or if finding out takes too long. Nothing changes, and nobody is evicted.
+        fit, or once time has run out: in the daemon, this and `findings` share one second for each call of `holds`.
+        Nothing changes, and nobody is evicted.
         """

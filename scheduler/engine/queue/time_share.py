@@ -52,9 +52,11 @@ class TimeShare:
         elif self._costs:
             self._costs.pop(_family(entry), None)
 
-    def _cost(self, entry: Entry) -> tuple[int, bool, bool, int]:
+    def _cost(self, entry: Entry) -> tuple[bool, int, bool, bool, int]:
         own, nearby = self._costs.get(_family(entry), 0), self._costs.get((entry.pod.namespace,), 0)
-        return _magnitude(own), entry.attempts > 0, entry.gang is not None, _magnitude(nearby)
+        # A namespace may hold any number of slow pods that are not alike, so its untried pods count as slow too.
+        slow = max(own, nearby) > _SLOW_SECONDS
+        return slow, _magnitude(own), entry.attempts > 0, entry.gang is not None, _magnitude(nearby)
 
     def add(self, entry: Entry) -> None:
         if self._by_cost is not None:

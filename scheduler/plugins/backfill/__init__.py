@@ -19,7 +19,10 @@ log = structlog.get_logger()
 # Looking for a holder sorts the queue, so it is done once a second, and a second later for each this many pods.
 _PODS_PER_SECOND = 500
 _PLANS_PER_SCAN = 20
+# The clock moves during a scan only in the daemon.
+_PLANNING_SECONDS_PER_SCAN = 0.25
 _SECONDS_UNTIL_REPLANNED = 10.0
+_PAUSE_PER_PLANNING_SECOND = 60
 
 
 class _Stalls(NamedTuple):
@@ -99,7 +102,7 @@ class Backfill(HoldPlugin):
         return plan(waiting, unit, beside=[pod for holder in self._holders for pod in holder.plan.pods])
 
     def _scan(self, waiting: Waiting) -> None:
-        cluster, plans = waiting.cluster, 0
+        cluster, plans, spent = waiting.cluster, 0, 0.0
         now = self._scanned_at = cluster.now()
         self._no_plan_until = {key: until for key, until in self._no_plan_until.items() if until > now}
         if self._stalls:
@@ -110,15 +113,20 @@ class Backfill(HoldPlugin):
             alike = len(pods), frozenset(map(_template, pods))
             if alike in self._no_plan_until or not self._may_hold(pods, must_start(waiting, pods), cluster):
                 continue
-            plans += 1
-            if isinstance(found := self._plan(pods, waiting), Plan):
+            began = cluster.now()
+            found = self._plan(pods, waiting)
+            took = cluster.now() - began
+            plans, spent = plans + 1, spent + took
+            if isinstance(found, Plan):
                 self._keep(Holder(waiting, pods, found, has_quotas=self._has_quotas))
             elif found is NoPlan.FITS_NOW:
                 self._no_plan_until[alike] = now
             else:
                 # The longer the list of such units, the longer each is passed over, so that a scan gets beyond them.
-                self._no_plan_until[alike] = now + _SECONDS_UNTIL_REPLANNED + len(self._no_plan_until)
-            if len(self._holders) == self.args.max_holders or plans == _PLANS_PER_SCAN:
+                pause = _SECONDS_UNTIL_REPLANNED + len(self._no_plan_until) + _PAUSE_PER_PLANNING_SECOND * took
+                self._no_plan_until[alike] = now + pause
+            full = len(self._holders) == self.args.max_holders
+            if full or plans == _PLANS_PER_SCAN or spent > _PLANNING_SECONDS_PER_SCAN:
                 return
 
     def _is_barred(self, unit: Sequence[Pod], now: float) -> bool:

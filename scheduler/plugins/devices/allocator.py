@@ -181,6 +181,7 @@ class Allocator:
         undecided = np.array([self.undecided(option) for option in options])
         attributes = sorted({each.attribute for spec in self.specs for each in spec.constraints})
         for row in rows:
+            index.cluster.check_time()
             slots = index.inventory.slots_on(row)
             wanted = tuple(self._wanted(option, row, slots) for option in options)
             open_slots = slots[free[:, slots].any(axis=0)]

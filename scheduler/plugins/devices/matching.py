@@ -142,6 +142,7 @@ class Matcher:
         return found
 
     def _narrow(self, found: Matches, expression: str, where: str) -> None:
+        self._cluster.check_time()
         try:
             verdicts = self._verdicts.get(expression, lambda: _Verdicts(expression))
         except SelectorError as error:
@@ -161,6 +162,7 @@ class Matcher:
             )
         began, beyond = time.thread_time(), 0.0
         for done, slot in enumerate(np.flatnonzero(wanted & (verdicts.serial != inventory.serial)).tolist(), 1):
+            self._cluster.check_time()
             verdicts.errors.pop(slot, None)
             try:
                 verdicts.passed[slot] = verdicts.evaluate(inventory.devices[slot])
