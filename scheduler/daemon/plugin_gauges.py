@@ -1,5 +1,6 @@
 """Exports the gauges that plugins declare."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -24,12 +25,14 @@ class PluginGauges(Collector):
         plugins = [each for each in self._engine.plugins.values() if declared(each, "gauges")]
         for texts in [each.gauges for each in BUILT_IN.values()] + [each.gauges for each in plugins]:
             gauges |= {name: Metric(name, text, "gauge") for name, text in texts.items()}
+        # Plugins may share a gauge, and Prometheus accepts each series only once.
+        totals = {name: defaultdict[frozenset[tuple[str, str]], float](float) for name in gauges}
         for plugin in plugins:
             with suppress(PluginError), Step(self._observer, "Measure") as step:
                 step.running(plugin)
                 for name, value, labels in plugin.measure(self._engine.cluster):
-                    gauges[name].add_sample(name, {str(key): str(text) for key, text in labels.items()}, float(value))
+                    totals[name][frozenset((str(key), str(text)) for key, text in labels.items())] += float(value)
         for name, gauge in gauges.items():
-            if not gauge.samples:
-                gauge.add_sample(name, {}, 0)
+            for pairs, total in (totals[name] or {frozenset(): 0.0}).items():
+                gauge.add_sample(name, dict(pairs), total)
         return gauges.values()

@@ -6,10 +6,17 @@ from scheduler.model.resource import Permission, Resource
 from scheduler.plugins.native_gangs.kinds import V1ALPHA2
 from scheduler.sandbox import manifests as m
 from tests.support.accounts import account_token, grant
-from tests.support.daemon import bound, define, pending, until
+from tests.support.daemon import bound, define, metric, pending, pod_group_definition, profile, until
 from tests.support.native_gangs import V1BETA1, native_group
 
 STAND_IN = Resource("PodGroup", "native.example.com/v1", "podgroups")
+IMPATIENT = """\
+from scheduler.framework import NodeFilter
+from scheduler.plugins.native_gangs.kinds import NativeMembers
+NativeMembers.timeout = lambda self, group: 1
+class Unused(NodeFilter):
+    def check(self, pod, node): ...
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +98,20 @@ async def test_it_is_found_in_an_older_version_once_it_is_served_and_permitted(p
     await grant(plane, admin, "berth", *needs)
     await bound(admin, pod)
     await condition_is(admin, group, "PodGroupScheduled", "True", "Scheduled")
+
+
+async def test_a_partly_placed_gang_is_counted_in_the_gauge_that_coscheduling_has_too(admin, berth, proxy, tmp_path):
+    impatient = tmp_path / "impatient.py"
+    impatient.write_text(IMPATIENT)
+    await serve(admin, proxy, V1BETA1)
+    await admin.create_all([pod_group_definition(), native_group("g", 3, version=STAND_IN.api_version)])
+    await admin.create_all([m.pod("g-0", cpu=1, labels={"group": "g"}, node="n0"), member(1), member(2)])
+    config = {"profiles": [profile("Coscheduling")]}
+    daemon = await berth(args=["--plugin", str(impatient)], kubeconfig=proxy.kubeconfig, config=config)
+
+    async def partial_gangs_are(count):
+        return await metric(daemon, "berth_partial_gangs") == count
+
+    await until(lambda: partial_gangs_are(1))
+    await admin.create(m.node("n2", cpu=1))
+    await until(lambda: partial_gangs_are(0))

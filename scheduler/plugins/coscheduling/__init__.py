@@ -46,7 +46,6 @@ class Coscheduling(PodGroupPlugin, QueueSortPlugin):
     members = LabelledMembers
     watches = (PodGroup, FinishedMember)
     indexes = (LabelledMembers,)
-    gauges = {"berth_partial_gangs": "Gangs that are partly placed after their time-out."}
 
     def __init__(self, args: Args | None = None) -> None:
         super().__init__(args)

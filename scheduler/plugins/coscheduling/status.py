@@ -44,11 +44,6 @@ def _stored(group: PodGroup) -> Status:
     return Status(status.phase, status.running, status.succeeded, status.failed, recorded_successes(group))
 
 
-def is_partial(gang: GangState[PodGroup]) -> bool:
-    """Whether too few members are bound, while others wait."""
-    return bool(gang.bound and gang.waiting) and len(gang.bound) + gang.run.totals.succeeded < gang.minimum
-
-
 def status_of(gang: GangState[PodGroup]) -> Status:
     """Without regard to the time-out."""
     succeeded, failed = gang.run.totals
@@ -105,7 +100,7 @@ class StatusWriter(GangController[PodGroup]):
         return partial(self._write, group, status, seen, started=bool(gang.bound))
 
     def _is_overdue(self, gang: GangState[PodGroup], group: PodGroup, seen: _Seen) -> bool:
-        if not is_partial(gang):
+        if not gang.is_partial:
             seen.partial_since = None
             self.partial_gangs.discard(gang.key)
             return False

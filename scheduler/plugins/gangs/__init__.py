@@ -26,6 +26,7 @@ class PodGroupPlugin(GangPlugin, HoldPlugin, ControllerPlugin):
     """A gang plugin whose gangs are described by an object, and followed by a subclass of `Members`."""
 
     members: ClassVar[type[Members[Any]]]
+    gauges = {"berth_partial_gangs": "Gangs that are partly placed after their time-out."}
     wakes_on = (
         Change.POD_GROUP
         | Change.OBJECT

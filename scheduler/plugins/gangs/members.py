@@ -75,6 +75,11 @@ class GangState(Generic[Group]):
         """How many more members it needs on nodes. Negative if it has some to spare."""
         return self.minimum - len(self.staying) - self.run.totals.succeeded
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether too few members are bound, while others wait."""
+        return bool(self.bound and self.waiting) and len(self.bound) + self.run.totals.succeeded < self.minimum
+
     def needed(self, pod: Pod) -> int:
         """How many members must be on nodes for this one to be placed. It need not have been created."""
         starts_run = not self.staying and not self.run.knows(pod)

@@ -1,6 +1,6 @@
 """Gangs by Kubernetes' own PodGroup, which a pod joins with `spec.schedulingGroup`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from scheduler.framework import (
@@ -16,6 +16,7 @@ from scheduler.framework import (
     Pod,
     Refusal,
     Rejection,
+    Sample,
     Skip,
 )
 from scheduler.plugins.gangs import PodGroupPlugin
@@ -44,6 +45,7 @@ class GangScheduling(PodGroupPlugin, FilterPlugin[Pod]):
     shape_ignores = ("labels", "annotations", "claims", "device_claims")
     judges_node_alone = True
     _others: Sequence[GangPlugin] = ()
+    _conditions: ConditionWriter | None = None
 
     def set_profile(self, plugins: Sequence[Plugin]) -> None:
         self._others = [each for each in plugins if isinstance(each, GangPlugin) and each is not self]
@@ -89,4 +91,11 @@ class GangScheduling(PodGroupPlugin, FilterPlugin[Pod]):
         return group.uid, group.spec
 
     async def control(self, cluster: Cluster, api: Api) -> None:
-        await ConditionWriter(cluster, api).run()
+        self._conditions = ConditionWriter(cluster, api)
+        try:
+            await self._conditions.run()
+        finally:
+            self._conditions = None
+
+    def measure(self, cluster: Cluster) -> Iterator[Sample]:
+        yield Sample("berth_partial_gangs", self._conditions.partial_gangs() if self._conditions else 0)

@@ -1,4 +1,4 @@
-"""Writes the conditions of native PodGroups."""
+"""Writes the conditions of native PodGroups, and counts the gangs that stay partly placed."""
 
 from datetime import UTC, datetime
 from functools import partial
@@ -28,11 +28,21 @@ class ConditionWriter(GangController[NativePodGroup]):
         self._scheduled_type = ""
         self._replaced: dict[Key, str] = {}
         """The version of each PodGroup that the last write replaced. The cache has it until the watch catches up."""
+        self._overdue_at: dict[Key, float] = {}
+        """When the time-out of each partly placed gang ends."""
+
+    def partial_gangs(self) -> int:
+        return sum(at <= self.cluster.now() for at in self._overdue_at.values())
 
     def forget(self, key: Key) -> None:
         self._replaced.pop(key, None)
+        self._overdue_at.pop(key, None)
 
     def plan(self, gang: GangState[NativePodGroup], group: NativePodGroup) -> Action | None:
+        if gang.is_partial:
+            self._overdue_at.setdefault(gang.key, self.cluster.now() + gang.timeout)
+        else:
+            self._overdue_at.pop(gang.key, None)
         if not gang.scheduler_name or self._replaced.get(gang.key) == group.resource_version:
             return None
         if not self._scheduled_type:
