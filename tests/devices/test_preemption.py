@@ -157,3 +157,24 @@ def test_a_gang_preempts_for_devices_and_waits_for_the_controller():
     rig.release()
     assert len(rig.run()) == 3
     assert len(rig.evicted) == 3
+
+
+def test_a_gang_that_shares_a_claim_keeps_the_device_while_the_controller_frees_it():
+    rig = Rig(config("Coscheduling"), n1=gpus(1))
+    running(rig, "victim")
+    rig.add(d.claim("one"))
+    gang(rig, 3, claim="one", priority=10)
+    assert not rig.run()
+    assert {each.nominated_node for each in rig.pending.values()} == {"n1"}
+    rig.ask("thief", priority=10)
+    rig.release()
+    assert (sorted(rig.run()), rig.evicted) == (["m0", "m1", "m2"], ["victim"])
+
+
+def test_a_gang_that_shares_a_claim_finds_the_node_that_holds_all_of_it():
+    rig = Rig(config("Coscheduling"))
+    rig.add(make_node("emptier", cpu=11), make_pod("low", node="emptier", cpu=2))
+    rig.add(make_node("larger", cpu=40), make_pod("high", node="larger", cpu=30, priority=100))
+    rig.add(d.resource_slice("emptier", gpus(1)), d.resource_slice("larger", gpus(1)), d.claim("one"))
+    gang(rig, 5, claim="one", cpu=2, priority=10)
+    assert (list(rig.run().values()), rig.evicted) == (["larger"] * 5, [])

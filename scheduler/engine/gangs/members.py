@@ -8,6 +8,7 @@ from scheduler.engine.results import ExtenderResult
 from scheduler.framework import AffinityTerm, Pod, VictimLimitPlugin
 
 _MOST_TIES = 4
+_HOSTNAME = "kubernetes.io/hostname"
 
 
 def attracting_terms(pod: Pod) -> list[AffinityTerm]:
@@ -75,13 +76,20 @@ class Members:
                 yield fewest
 
     def ties(self, pods: Sequence[Pod]) -> Iterator[tuple[str, list[Pod]]]:
-        """Each topology key with the members whose required affinity to each other ties them to one of its domains."""
+        """Each topology key with the members that affinity to each other, or a claim, may tie to one of its domains."""
         kinds, selects = self.by_kind(pods), self._cycle.cluster.selects
         terms = dict.fromkeys(term for kind in kinds for term in attracting_terms(kind[0]))
         for term in islice(terms, _MOST_TIES):
             if any(selects(term.pods, kind[0]) for kind in kinds):
                 tied = (kind for kind in kinds if term in kind[0].affinity_terms or selects(term.pods, kind[0]))
                 yield term.topology_key, [pod for kind in tied for pod in kind]
+        sharing: dict[str, dict[str, Pod]] = {}
+        for pod in pods:
+            for use in pod.device_claims:
+                if not use.template:
+                    sharing.setdefault(use.claim_name, {})[pod.uid] = pod
+        for users in islice((each for each in sharing.values() if len(each) > 1), _MOST_TIES):
+            yield _HOSTNAME, list(users.values())
 
     def choices_matter(self, pods: Sequence[Pod]) -> bool:
         """False for identical members with rules on at most one topology key: any choice of nodes fits as many."""

@@ -19,6 +19,8 @@ from scheduler.plugins.devices.reasons import CANNOT_ALLOCATE, NOT_AVAILABLE, re
 from scheduler.plugins.devices.requests import CannotAllocate
 from scheduler.plugins.devices.search import OutOfSteps
 
+_NOBODY = partial(Blockers, None, 0)
+
 
 class _Group(NamedTuple):
     """Nodes on which the pod has the same claims."""
@@ -70,7 +72,7 @@ class Placement:
                 yield from found
             elif (among & ~_union(found, among)).any():
                 # The pod keeps its idle allocations. Preemption may still try the other nodes, each by itself.
-                yield from (replace(each, resolvable=True, blockers=partial(Blockers, None, 0)) for each in found)
+                yield from (replace(each, resolvable=True, blockers=_NOBODY) for each in found)
             else:
                 pinned = _union([each for each in found if each.reason == NOT_AVAILABLE], among)
                 for each in self._rejections(claims.replacing_idle(), among):
@@ -101,7 +103,9 @@ class Placement:
             return Rejection(nodes, NOT_AVAILABLE, resolvable=False, detail=lambda row: failure)
         is_unproven = choice.is_new or not self._index.users(claim.key)
         if is_unproven and (clash := self._index.usage().clash(claim.key, allocation.results)):
-            return Rejection(nodes, CANNOT_ALLOCATE, resolvable=False, detail=lambda row: clash)
+            # A gang's first member may have chosen devices that the controller is about to free. The others wait too.
+            waits = nodes_of(allocation, cluster) if choice.is_new and self._only_waits(choice) else False
+            return Rejection(nodes, CANNOT_ALLOCATE, resolvable=waits, detail=lambda row: clash, blockers=_NOBODY)
         if self._is_awaited(choice):
             awaited = f"claim {claim.key} is being freed for a pod that has preempted its users"
             return Rejection(nodes, CANNOT_ALLOCATE, resolvable=False, detail=lambda row: awaited)
@@ -109,6 +113,15 @@ class Placement:
             detail = f"claim {claim.key} is allocated for nodes with {allocation.node_selector.canonical()}"
             return Rejection(outside, NOT_AVAILABLE, resolvable=False, detail=lambda row: detail)
         return None
+
+    def _only_waits(self, choice: Choice) -> bool:
+        """Whether all the claims that are in the way of an allocation are about to be freed."""
+        index, usage = self._index, self._index.usage()
+        pools = filter(None, map(index.inventory.pools.get, {each.id[:2] for each in choice.allocation.results}))
+        holders = {key for pool in pools for device in pool.devices for key, _ in usage.on(device.id)}
+        for key in filter(index.is_leaving, holders):
+            usage.ignore(key, index.held[key])
+        return not usage.clash(choice.claim.key, choice.allocation.results)
 
     def _is_awaited(self, choice: Choice) -> bool:
         """Whether a nominee waits for the claim's devices. A victim's successor must not keep them in use."""
