@@ -120,7 +120,8 @@ def test_a_gang_holds_the_domain_with_least_to_drain_though_the_emptiest_nodes_a
     nodes = (used(f"{rack}n{n}", gpus[n], labels={"rack": rack}) for rack, gpus in racks.items() for n in (0, 1))
     members = gang("a-train", 2, annotations={"berth/topology-key": "rack"}, spec=spec)
     harness = waited(*(each for node in nodes for each in node), *members)
-    assert "Backfill holds 16 nvidia.com/gpu on zn0, zn1 for gang a/a-train." in harness.pending["a-train-0"].message
+    for name in ("a-train-0", "a-train-1"):
+        assert "Backfill holds 16 nvidia.com/gpu on zn0, zn1 for gang a/a-train." in harness.pending[name].message
 
 
 @pytest.mark.parametrize("spec", [{}, {"minResources": {GPU: 16}}], ids=["plain", "minResources"])
@@ -309,6 +310,27 @@ def test_deleting_the_holder_frees_the_room(waited):
     assert later(harness, 0, gpu_pod("a-small")) == {}
     harness.remove(large)
     assert harness.run() == {"a-small": "n1"}
+
+
+@pytest.mark.parametrize(("minimum", "nodes"), [(None, []), (1, ["n1"]), (3, ["n1", "n2", "n3"]), (4, [])])
+def test_a_hold_follows_its_pod_group(waited, minimum, nodes):
+    group, *members = gang("a-train", 3, min_member=2)
+    harness = waited(*used("n1", 1), *used("n2", 2), *used("n3", 3), group, *members)
+    if minimum:
+        harness.add(gang("a-train", minimum)[0])
+    else:
+        harness.remove(group)
+    harness.run()
+    assert held_nodes(harness) == nodes
+
+
+def test_a_hold_ends_when_the_holders_claim_is_deleted():
+    rig = Rig(yaml.safe_dump(CONFIG | {"profiles": [example_profile()]}), n1=devices(4))
+    rig.ask("old")
+    rig.ask("large", d.request(count=4))
+    assert (rig.run(), later(rig, 60), later(rig, 30), held_nodes(rig)) == ({"old": "n1"}, {}, {}, ["n1"])
+    rig.remove(d.claim("large"))
+    assert (later(rig, 30), held_nodes(rig)) == ({}, [])
 
 
 def test_the_metric_shows_the_room_held_idle():

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from scheduler.framework import Hold, Node, Pod, Waiting, format_amount
 from scheduler.plugins.backfill.ending import Endings, gone_by
-from scheduler.plugins.backfill.planning import Plan, by_node, may_end, to_drain
+from scheduler.plugins.backfill.planning import Plan, by_node, may_end, possible_nodes, to_drain
 from scheduler.plugins.quotas.usage import Quotas, total_requests
 
 _NODES_NAMED = 3
+_SECONDS_BETWEEN_CHECKS = 30.0
 
 
 @dataclass(slots=True)
@@ -47,6 +48,7 @@ class Holder:
         self.unit, self.plan = unit, plan
         self.uids = {pod.uid for pod in unit}
         self._shapes = {pod.uid: pod.shape for pod in unit}
+        self._missing, self._checked_at = self._members_missing(), cluster.now()
         self._priority = min(pod.priority for pod in unit)
         self._nodes = {
             name: _HeldNode(cluster.row(name), _rules(cluster.find_node(name)), members)
@@ -60,8 +62,25 @@ class Holder:
         self._draining = True
         self.hold = Hold(plan.pods, self._applies_to, self._describe())
         self.follow(unit)
-        # Its own message then says what it holds.
-        self._waiting.wake(unit[0])
+        # Their own messages then say what they hold.
+        for pod in plan.pods:
+            self._waiting.wake(pod)
+
+    def _members_missing(self) -> int | None:
+        """It is None for a single pod, and for a gang that is refused, as when its PodGroup has been deleted."""
+        gang = self._waiting.gang_of(self.unit[0])
+        return gang and max(gang.min_members - len(gang.placed), 1)
+
+    def _may_still_fit(self) -> bool:
+        """Other objects, such as a claim, can rule a held node out, and no change to the pod or the node shows that."""
+        cluster, pods = self._cluster, {pod.uid: pod for pod in self.unit}
+        if 0 <= cluster.now() - self._checked_at < _SECONDS_BETWEEN_CHECKS:
+            return True
+        self._checked_at, has_peers = cluster.now(), len(self.plan.pods) > 1
+        return all(
+            possible_nodes(self._waiting, pods[held.uid], has_peers)[cluster.row(held.node_name)]
+            for held in self.plan.pods
+        )
 
     def _describe(self) -> str:
         total, names = total_requests(self.plan.pods), list(self._nodes)
@@ -87,7 +106,7 @@ class Holder:
                 # The queue may retry only one of many identical pods, which need not be this one.
                 self._waiting.wake(unit[0])
             self._draining = bool(times)
-        return valid
+        return valid and self._members_missing() == self._missing and self._may_still_fit()
 
     def _follow_pods(self, name: str, held: _HeldNode) -> bool:
         """Returns False if a newcomer, which the hold did not apply to, may delay the holder."""

@@ -73,7 +73,7 @@ def _layouts(waiting: Waiting, members: Sequence[Pod], gang: Gang | None, beside
     for pod in reversed(members):
         alike.setdefault((pod.requests, pod.node_selector, pod.node_affinity, pod.tolerations), []).append(pod)
     open_nodes = cluster.nodes & ~cluster.named(by_node(beside))
-    groups = [Members(pods, open_nodes & _possible(waiting, pods[0], len(members) > 1)) for pods in alike.values()]
+    groups = [Members(pods, open_nodes & possible_nodes(waiting, pods[0], len(members) > 1)) for pods in alike.values()]
     if not all(group.nodes.any() for group in groups):
         return []
     ranking = Ranking(cluster, groups, staying=gang.placed if gang else (), coming=cluster.nominees())
@@ -86,7 +86,7 @@ def _size(pod: Pod, cluster: Cluster) -> float:
     return max(amount / (cluster.capacity(name).largest or 1) for name, amount in pod.requests.amounts.items())
 
 
-def _possible(waiting: Waiting, pod: Pod, has_peers: bool) -> Mask:
+def possible_nodes(waiting: Waiting, pod: Pod, has_peers: bool) -> Mask:
     """The nodes whose every failure the end of some pods might cure. A member's affinity may be to another member."""
     findings = (each for each in waiting.findings(pod) if not (has_peers and each.plugin == "InterPodAffinity"))
     nodes = waiting.cluster.nodes
