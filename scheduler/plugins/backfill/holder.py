@@ -69,7 +69,7 @@ class Holder:
     def _members_missing(self) -> int | None:
         """It is None for a single pod, and for a gang that is refused, as when its PodGroup has been deleted."""
         gang = self._waiting.gang_of(self.unit[0])
-        return gang and max(gang.min_members - len(gang.placed), 1)
+        return max(gang.min_members - len(gang.placed), 1) if gang else None
 
     def _may_still_fit(self) -> bool:
         """Other objects, such as a claim, can rule a held node out, and no change to the pod or the node shows that."""
