@@ -101,6 +101,18 @@ def test_idle_copies_do_not_end_the_search_while_a_gang_needs_more(simulate):
     assert (result.code, copies(result)) == (0, [6])
 
 
+@pytest.mark.parametrize(
+    ("least", "answer"),
+    [({"cpu": 12}, (0, [2])), ({"cpu": 48}, (0, [11])), ({GPU: 1}, (1, [0]))],
+    ids=["what the members request", "more than that", "what no copy has"],
+)
+def test_auto_adds_copies_for_a_gangs_min_resources(simulate, least, answer):
+    members = [m.pod(f"g{i}", cpu=4, labels={POD_GROUP_LABEL: "g"}) for i in range(3)]
+    group = pod_group("g", 3) | {"spec": {"minMember": 3, "minResources": least}}
+    result = simulate(m.node("n1"), group, *members, profile=GANGS, args=["--add-nodes=n1=auto"])
+    assert (result.code, copies(result)) == answer
+
+
 def test_auto_says_what_no_number_of_copies_would_cure(tmp_path):
     web = workload("Deployment", "web", m.pod("", cpu=4), replicas=4)
     file = write(tmp_path / "in.yaml", m.node("n1"), web, m.pod("huge", cpu=5))

@@ -94,9 +94,9 @@ class PendingGangs:
         others = (self._entries[uid] for uid in self.pending_with(pod) if uid != pod.uid)
         return [entry.pod for entry in others if entry.state in _WAITING]
 
-    def unit_of(self, pod: Pod) -> list[Pod]:
+    def unit_of(self, pod: Pod, *, despite_shortage: bool = False) -> list[Pod]:
         """The pod, followed by the pods that are scheduled together with it. It need not be in the queue."""
-        gang = self.gang_of(pod)
+        gang = self.gang_of(pod, despite_shortage=despite_shortage)
         if gang is None or len(gang.placed) >= gang.min_members:
             return [pod]
         unit = [pod, *self.waiting_with(pod)]

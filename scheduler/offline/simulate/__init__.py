@@ -99,5 +99,5 @@ def _run_once(
         simulation.added_nodes.append(AddedNodes(original, len(names), auto=number is None))
         if number is None:
             spare.append(len(idle.intersection(names)))
-    unplaced, largest_unit = simulator.shortfall()
-    return Trial((simulation, expansion.warnings), unplaced, min(spare, default=0) >= largest_unit)
+    unplaced, largest_unit, shortages = simulator.shortfall()
+    return Trial((simulation, expansion.warnings), unplaced, min(spare, default=0) >= largest_unit, shortages)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -27,6 +28,15 @@ _NO_NODES = (
     "There are no nodes. Add a file of them (`kubectl get nodes -o yaml > nodes.yaml`, then -f nodes.yaml), "
     "or pass --from-cluster."
 )
+
+
+class Shortfall(NamedTuple):
+    pods: int
+    """How many pods more nodes might still help."""
+    largest_unit: int
+    """The most of them that must start together."""
+    shortages: frozenset[str]
+    """The messages of the gangs that lack free room in total, such as their minResources."""
 
 
 class Simulator:
@@ -124,17 +134,21 @@ class Simulator:
             self._notes.append(f"{unbound[0]} Add the StorageClass or the PersistentVolume to the input.{others}")
         return self._report()
 
-    def shortfall(self) -> tuple[int, int]:
-        """After the run, how many pods more nodes might still help, and the most of them that must start together."""
+    def shortfall(self) -> Shortfall:
+        """Call it after the run."""
         waiting = {uid: pod for uid, pod in self._pods.items() if not (self._runs(uid) or is_node_bound(pod))}
-        total, largest = len(waiting), 1
+        total, largest, shortages, gangs = len(waiting), 1, set[str](), self._engine.gangs
         while waiting:
-            entry = self._engine.entry_of(waiting.popitem()[1])
-            unit = self._engine.unit_of(entry.pod) if entry else []
+            if (entry := self._engine.entry_of(waiting.popitem()[1])) is None:
+                continue
+            gang = gangs.gang_of(entry.pod, despite_shortage=True)
+            if gang and gang.shortage:
+                shortages.add(gang.shortage)
+            unit = gangs.unit_of(entry.pod, despite_shortage=True)
             largest = max(largest, len(unit))
             for member in unit:
                 waiting.pop(member.uid, None)
-        return total, largest
+        return Shortfall(total, largest, frozenset(shortages))
 
     def _runs(self, uid: str) -> bool:
         node = self._results[uid].node

@@ -13,6 +13,8 @@ class Trial(NamedTuple, Generic[T]):
     unplaced: int
     has_spare_nodes: bool
     """So many copies stayed idle that any pod or gang which could use them would have."""
+    shortages: frozenset[str] = frozenset()
+    """What gangs lack in total. That can exceed what their members request, so idle copies may still be too few."""
 
 
 def fewest_copies(run: Callable[[int], Trial[T]]) -> tuple[T, T]:
@@ -21,9 +23,10 @@ def fewest_copies(run: Callable[[int], Trial[T]]) -> tuple[T, T]:
     Returns the result with that number, and the one with the most copies.
     """
     counts = {0: (best := run(0)).unplaced}
-    enough = 0
-    while best.unplaced and not best.has_spare_nodes and enough < MAX_NEW_NODES:
-        enough = min(enough * 2 or 1, MAX_NEW_NODES)
+    enough, earlier_shortages = 0, best.shortages
+    # A shortage names the free room, so it changes for as long as copies add to that.
+    while best.unplaced and (not best.has_spare_nodes or best.shortages - earlier_shortages) and enough < MAX_NEW_NODES:
+        enough, earlier_shortages = min(enough * 2 or 1, MAX_NEW_NODES), best.shortages
         counts[enough] = (best := run(enough)).unplaced
     with_most = best.result
     if (first := min(counts, key=counts.__getitem__)) < enough:
