@@ -46,6 +46,16 @@ def test_a_gang_that_needs_four_nodes_is_given_four(config, capsys):
     assert "With 4 moves, within disruption budgets, 4 members fit on" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("spare", "moves"), [(2, ["web-5d4f7c-0", "web-5d4f7c-1"]), (1, None)])
+def test_a_gang_that_lacks_its_min_resources_is_advised_as_a_whole(config, spare, moves):
+    *members, group = train(2, nodeSelector=POOL)
+    group["spec"]["minResources"] = {"cpu": 8}
+    pool = [each for i in range(2) for each in (m.node(f"n{i}", labels=POOL), replica("web", i, cpu=1, node=f"n{i}"))]
+    report = explained(*members, group, *pool, m.node("spare", cpu=spare), config=config)
+    assert (report.gang.waiting, report.remedies, moved(report)) == (2, [], moves)
+    assert "gang train needs 8 cpu (minResources), and the cluster has 6 free" in report.waiting[0]
+
+
 def test_a_fellow_member_is_never_moved(config):
     running = indexed("train", 9, gang="train", cpu=1, node="n1")
     report = explained(

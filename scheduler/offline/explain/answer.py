@@ -102,10 +102,11 @@ class _Explainer:
     def _schedule(self) -> bool | None:
         """Whether the pod fits. None if a plugin failed."""
         engine, pod, report = self._engine, self._pod, self._report
-        unit = engine.unit_of(pod)
+        # The daemon refuses one member alone while its gang lacks its minResources, but advice must admit them all.
+        unit = engine.gangs.unit_of(pod, despite_shortage=True)
         results = engine.schedule(unit)
         result = next((each for each in results if each.pod.uid == pod.uid), None)
-        if gang := engine.gangs.gang_of(pod):
+        if gang := engine.gangs.gang_of(pod, despite_shortage=True):
             waiting = 1 + len(engine.gangs.waiting_with(pod))
             report.gang = GangResult(gang.name, gang.min_members, len(gang.placed), waiting)
         if isinstance(result, Unplaced) and result.error:
@@ -130,6 +131,8 @@ class _Explainer:
             report.message = f"{passing}/{engine.cluster.node_count} nodes are available."
             return not (self._only_node and report.nodes[0].failures)
         report.message = result.message
+        if gang and gang.shortage and all(node.failures for node in report.nodes):
+            report.waiting.append(gang.shortage)
         report.waiting += [description for _, description in (blocked or result).holds]
         if plans := _plans(results, result):
             report.preemption = _preemption(result.plan or plans[0], plans)

@@ -30,7 +30,7 @@ class MoveSearch:
         self._movers = movers
         self._play = Playthrough(cluster, unit)
         self._unit = unit
-        self._gang = engine.gangs.gang_of(unit[0])
+        self._gang = engine.gangs.gang_of(unit[0], despite_shortage=True)
         self._needed = max(1, self._gang.min_members - len(self._gang.placed)) if self._gang else 1
         self._tries_left = _MOST_NODES_TRIED
 
