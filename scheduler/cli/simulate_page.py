@@ -92,7 +92,8 @@ def _closing(report: Simulation) -> Iterator[tuple[str, str]]:
             for names, why in _by_message((f"{pod.namespace}/{pod.name}", pod.message) for pod in report.incurable):
                 yield "No cure", f"{names}, even with copies to spare: {why}"
         else:
-            yield "Add", f"{added}, the fewest with which every pod fits."
+            but = " that was not left out" if report.incomplete else ""
+            yield "Add", f"{added}, the fewest with which every pod{but} fits."
 
 
 def _utilisation(page: Page, report: Simulation) -> None:

@@ -11,7 +11,7 @@ from scheduler.model import resource as kinds
 from scheduler.offline.live import Access, connect
 from scheduler.sandbox import manifests as m
 from tests.support.accounts import account_token, grant
-from tests.support.commands import CONFIG, GANGS, command
+from tests.support.commands import CONFIG, GANGS, command, workload, write
 from tests.support.daemon import bound, events, metric, pending, pod_group, pod_group_definition, until
 from tests.support.workloads import indexed, replica, stateful
 
@@ -86,12 +86,12 @@ async def test_the_daemon_does_what_the_commands_said(admin, proxy, kubelet, ber
     await until(one_replica_is_bound)
     assert await metric(daemon, "berth_waiting_gangs") == 1
     assert await metric(daemon, "scheduler_scheduling_algorithm_duration_seconds_count") > 0
-    workload = await ask("explain", "deploy/search", "-n", "shop")
-    assert (workload.code, workload.json["workload"]) == (
+    asked = await ask("explain", "deploy/search", "-n", "shop")
+    assert (asked.code, asked.json["workload"]) == (
         1,
         {"kind": "deploy", "name": "search", "pods": 3, "pending": 2},
     )
-    await pending(admin, m.pod(workload.json["name"], namespace="shop"), workload.json["message"])
+    await pending(admin, m.pod(asked.json["name"], namespace="shop"), asked.json["message"])
     assert (await ask("explain", "statefulset.apps/db")).json["verdict"] == "bound"
 
     await events(admin, low, "Preempted")
@@ -126,6 +126,12 @@ async def test_a_namespace_may_be_named_like_a_kind(admin, ask):
         missing = await ask("explain", *args)
         assert (missing.code, missing.out) == (2, "")
         assert error in missing.err
+
+
+async def test_explain_names_a_workload_that_it_cannot_expand(ask, tmp_path):
+    rollout = workload("Rollout", "web", m.pod("")) | {"apiVersion": "argoproj.io/v1alpha1"}
+    result = await ask("explain", "-f", write(tmp_path / "rollout.yaml", rollout))
+    assert (result.code, "the pods of Rollout default/web are not simulated" in result.err) == (2, True), result.err
 
 
 async def test_installed_code_runs_only_when_asked_for(admin, plane, proxy, ask, tmp_path):

@@ -123,6 +123,12 @@ def test_auto_says_what_no_number_of_copies_would_cure(tmp_path):
     assert "default/huge, even with copies to spare: 0/5 nodes are available: 5 Insufficient cpu" in text
 
 
+def test_auto_does_not_speak_for_a_workload_that_was_left_out(tmp_path):
+    rollout = workload("Rollout", "web", m.pod("", cpu=9)) | {"apiVersion": "argoproj.io/v1alpha1"}
+    result = command("simulate", "-f", write(tmp_path / "in.yaml", m.node("n1"), rollout), "--add-nodes=n1=auto")
+    assert (result.code, "every pod that was not left out fits" in result.out) == (1, True)
+
+
 @given(st.integers(0, MAX_NEW_NODES + 5), st.integers(0, 2))
 def test_the_search_finds_any_number_in_few_runs(needed, incurable):
     tried = []

@@ -80,6 +80,9 @@ async def _from_file(file: str, name: str | None, namespace: str, live: LiveClus
     objects = [_as_new(item, manifest) for manifest in expansion.objects for item in manifest.decoded(kinds)]
     pods = [item for item in objects if isinstance(item, Pod)]
     pod = next((pod for pod in pods if name in (None, pod.name)), None)
+    if not pods and reading.unexpanded:
+        cause = f"the pods of {reading.unexpanded[0]} are not simulated"
+        raise InputError(Problem(Place(file), cause, "give its template as a Pod or a Deployment"))
     if pod is None:
         cause = f"holds no pod {describe(name)}" if pods else "holds no pod, and no workload that would create one"
         raise InputError(Problem(Place(file), cause, f"its first is {pods[0].name}" if pods else None))
