@@ -73,7 +73,8 @@ async def test_the_daemon_does_what_the_commands_said(admin, proxy, kubelet, ber
         "pod/typo": [("unserved", 1)],
     }
     assert {request.method for request in proxy.requests} == {"GET"}
-    assert len(proxy.seen("GET", "/api/v1/pods")) == 1
+    # Gangs' finished members are listed apart, by their label.
+    assert sum("labelSelector" not in request.query for request in proxy.seen("GET", "/api/v1/pods")) == 1
     assert list(causes(await ask("pending", "-n", "shop"))) == ["deploy/search"]
 
     daemon = await berth(config=config)
