@@ -110,6 +110,27 @@ def test_another_drivers_unknown_fields_are_of_no_concern():
     assert rig.run() == {"p": "n1"}
 
 
+def test_a_slice_that_skips_node_operations_is_not_allocated_from():
+    rig = Rig(n1=gpus(1))
+    rig.add(d.resource_slice("n1", gpus(1), skipNodeOperations=["*"]))
+    pod = rig.ask("p")
+    assert not rig.run()
+    assert "its slice has `skipNodeOperations`" in rig.details(pod)["n1"]
+
+
+def test_a_device_that_only_another_scheduler_can_allocate_still_uses_its_counters():
+    card = {"counters": {"memory": {"value": "8Gi"}}}
+    draw = {"counterSet": "card", **card}
+    parts = [d.device("theirs", consumesCounters=[draw | {"new": 1}]), d.device("ours", consumesCounters=[draw])]
+    rig = Rig(n1=[])
+    rig.add(d.resource_slice("n1", parts, sharedCounters=[{"name": "card", **card}]))
+    rig.add(held := d.claim("held") | {"status": allocated_to("n1", "theirs")})
+    rig.ask("p")
+    assert not rig.run()
+    rig.remove(held)
+    assert rig.run() == {"p": "n1"}
+
+
 def test_without_the_cel_library_a_pod_is_told_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "cel_expr_python", None)
     monkeypatch.setattr(cel, "_compile", lambda expression: cel._environment.__wrapped__())
@@ -244,7 +265,7 @@ def test_admin_access_takes_a_device_in_use_and_occupies_none():
     for name, admin in ("before", True), ("user", False), ("after", True):
         rig.ask(name, d.request(adminAccess=admin))
         assert rig.run() == {name: "n1"}
-    assert "1 are in use by default/user" in rig.details(rig.ask("second"))["n1"]
+    assert "1 is in use by default/user" in rig.details(rig.ask("second"))["n1"]
 
 
 def test_shares_are_rounded_up_and_never_exceed_the_capacity():

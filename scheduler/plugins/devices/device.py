@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from scheduler.framework import NodeSelectorFields, Quantity, Taint, nanos
+from scheduler.framework import Fields, NodeSelectorFields, Quantity, Taint, nanos
 from scheduler.plugins.devices.kinds import Amount, DeviceId, Reach, ResourceSlice, Strict
 
 
@@ -45,19 +45,26 @@ class Capacity(Amount, frozen=True):
         return asked
 
 
-class _Consumption(Strict, frozen=True):
+class _Consumption(Fields, frozen=True):
     counter_set: str = ""
     counters: dict[str, Amount] = {}
 
 
-class _Named(Reach, frozen=True):
+class _StrictConsumption(_Consumption, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class _Outline(Reach, frozen=True):
+    """What is read even of a device that Berth cannot allocate, since another scheduler may."""
+
     name: str = ""
+    consumes_counters: tuple[_Consumption, ...] = ()
 
 
-class _Fields(_Named, frozen=True, forbid_unknown_fields=True):
+class _Fields(_Outline, frozen=True, forbid_unknown_fields=True):
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
-    consumes_counters: tuple[_Consumption, ...] = ()
+    consumes_counters: tuple[_StrictConsumption, ...] = ()
     taints: tuple[Taint, ...] = ()
     binds_to_node: bool | None = None
     binding_conditions: tuple[str, ...] = ()
@@ -82,7 +89,7 @@ class Device:
     __slots__ = ("_raw", "_values", "capacity", "counters", "fields", "id", "node_name", "problem", "selector")
 
     def __init__(self, source: ResourceSlice, raw: msgspec.Raw) -> None:
-        """Raises ValueError if not even its name can be read."""
+        """Raises ValueError if not even its name and counters can be read."""
         spec, self._raw, self.problem = source.spec, raw, ""
         self._values: dict[str, Attribute | None] = {}
         self.counters: dict[Counter, int] = {}
@@ -91,12 +98,14 @@ class Device:
             for capacity in fields.capacity.values():
                 capacity.consumed(nanos(capacity.value))
                 capacity.consumed(None)
-            for each in fields.consumes_counters:
-                owner = spec.driver, spec.pool.name, each.counter_set
-                self.counters.update({Counter(owner, name): nanos(a.value) for name, a in each.counters.items()})
         except ValueError as error:
-            named = msgspec.json.decode(raw, type=_Named)
-            fields, self.problem = _Fields(**msgspec.structs.asdict(named)), str(error)
+            outline = msgspec.json.decode(raw, type=_Outline)
+            fields, self.problem = _Fields(**msgspec.structs.asdict(outline)), str(error)
+        if spec.skip_node_operations:
+            self.problem = "its slice has `skipNodeOperations`"
+        for each in fields.consumes_counters:
+            owner = spec.driver, spec.pool.name, each.counter_set
+            self.counters.update({Counter(owner, name): nanos(a.value) for name, a in each.counters.items()})
         self.id = DeviceId(spec.driver, spec.pool.name, fields.name)
         self.capacity = fields.capacity
         self.fields = msgspec.structs.replace(fields, attributes=_NO_ATTRIBUTES)
@@ -106,7 +115,8 @@ class Device:
         """None if the device is on one node, or reaches all."""
 
     def is_same(self, other: "Device") -> bool:
-        return (self._raw, self.node_name, self.selector) == (other._raw, other.node_name, other.selector)
+        mine, theirs = ((each._raw, each.node_name, each.selector, each.problem) for each in (self, other))
+        return mine == theirs
 
     @property
     def shareable(self) -> bool:

@@ -107,6 +107,7 @@ class _SliceSpec(Reach, frozen=True):
     pool: _Pool = _Pool()
     per_device_node_selection: bool | None = None
     shared_counters: tuple[_CounterSet, ...] = ()
+    skip_node_operations: tuple[str, ...] = ()
     devices: tuple[msgspec.Raw, ...] | None = None
     """Kept as JSON, which is far smaller. Only a selector or a constraint needs a device's attributes."""
 

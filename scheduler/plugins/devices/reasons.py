@@ -126,9 +126,9 @@ def _shortfall(allocator: Allocator, option: Option, row: int, slots: Indexes) -
         wanted = len(usable)
     if len(free) < wanted:
         holders = _holders(allocator, np.setdiff1d(usable, free).tolist())
-        return (
-            f"wants {wanted} of {len(usable)} matching devices, and {len(usable) - len(free)} are in use by {holders}"
-        )
+        busy = len(usable) - len(free)
+        verb = "is" if busy == 1 else "are"
+        return f"wants {wanted} of {len(usable)} matching devices, and {busy} {verb} in use by {holders}"
     return ""
 
 
