@@ -116,3 +116,27 @@ async def test_under_rbac_without_the_group_other_pods_are_scheduled(plane, admi
     await pending(admin, await ask(admin, "p"), "Berth cannot allocate devices: RBAC does not allow Berth to list")
     assert await status_of(admin, "p") == {}
     assert "going on without an optional kind" in daemon.output()
+
+
+async def test_without_the_group_it_warns_and_other_pods_are_scheduled(admin, berth, proxy):
+    await admin.create_all(gpu_node("n1", gpus(1)))
+    proxy.on("GET", "^/apis/resource.k8s.io/").answer(404)
+    await logged(await berth(kubeconfig=proxy.kubeconfig), "pods that need ResourceClaims will stay Pending")
+    await bound(admin, await admin.create(m.pod("plain")))
+    await pending(admin, await ask(admin, "p"), "Berth cannot allocate devices: the API server does not serve")
+
+
+async def test_a_pod_whose_claim_cannot_be_stored_evicts_only_once(admin, berth, proxy, kubelet):
+    await admin.create_all(gpu_node("n1", gpus(1)))
+    proxy.on("PATCH", "/resourceclaims/denied/status$").answer(403)
+    await berth(kubeconfig=proxy.kubeconfig)
+    await bound(admin, victim := await ask(admin, "victim"))
+    gate_is_off = m.pod("extended", requests={"deviceclass.resource.kubernetes.io/gpu": 1}, priority_class="high")
+    denied = m.pod("denied", **d.using("denied"), priority_class="high")
+    await admin.create(d.claim("denied"))
+    for pod in (gate_is_off, denied):
+        await pending(admin, pod := await admin.create(pod), "running PreBind plugin")
+        assert await admin.find(victim) is None
+        await bound(admin, victim := await ask(admin, f"after-{pod['metadata']['name']}"))
+        await pending(admin, pod, "Preemption is not helpful")
+        assert "deletionTimestamp" not in (await admin.get(victim))["metadata"]

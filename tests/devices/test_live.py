@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from scheduler.model.resource import PODS
-from scheduler.plugins.devices.kinds import FINALIZER
+from scheduler.plugins.devices.kinds import EXTENDED_ANNOTATION, FINALIZER
 from scheduler.sandbox import devices as d
 from scheduler.sandbox import manifests as m
 from scheduler.sandbox.control_plane import ControlPlane
@@ -187,6 +187,24 @@ async def test_an_extended_resource_is_served_by_a_class_and_can_be_preempted(ad
     assert await admin.find(low) is None
 
 
+async def test_a_pod_that_ends_up_with_a_device_plugin_loses_the_claim_of_an_interrupted_attempt(admin):
+    mapping = {"containerName": "main", "resourceName": GPU, "requestName": "gpu"}
+    pod = await admin.create(m.pod("p", requests={GPU: 1}))
+    await admin.patch_status(
+        pod, {"extendedResourceClaimStatus": {"resourceClaimName": "left", "requestMappings": [mapping]}}
+    )
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": pod["metadata"]["uid"], "controller": True}
+    left = d.claim("left") | {"status": allocated_to("gone", "g0")}
+    left["metadata"] |= {"annotations": {EXTENDED_ANNOTATION: "true"}, "ownerReferences": [owner]}
+    left["metadata"]["finalizers"] = [FINALIZER]
+    await admin.create_all([left, *gpu_node("n0", gpus(1))])
+    await bound(admin, await ask(admin, "later"))  # Berth has now seen the leftover claim.
+    await admin.create(m.node("n1", resources={GPU: 1}))
+    assert await bound(admin, pod) == "n1"
+    assert "extendedResourceClaimStatus" not in (await admin.get(pod))["status"]
+    assert await admin.find(left) is None
+
+
 @pytest.mark.parametrize("elsewhere", [1, 0])
 async def test_an_idle_allocation_on_a_useless_node_is_freed(admin, elsewhere):
     await admin.create_all([*gpu_node("n1", gpus(1), node={"unschedulable": True}), *gpu_node("n2", gpus(elsewhere))])
@@ -264,7 +282,7 @@ async def test_explain_tells_the_causes_apart(plane, admin):
     answer = await asyncio.to_thread(command, "explain", "p", "--kubeconfig", plane.kubeconfig, "-o", "json")
     details = {node["name"]: node["failures"][0]["detail"] for node in answer.json["nodes"]}
     assert "has no device of class gpu" in details["none"]
-    assert "1 are in use by default/holder" in details["busy"]
+    assert "1 is in use by default/holder" in details["busy"]
     assert "no choice of the free devices satisfies matchAttribute" in details["split"]
     assert "CEL runtime error: no such key: model" in details["odd"]
 

@@ -1,9 +1,11 @@
 """Dynamic resource allocation: the plugin that gives a pod's ResourceClaims their devices."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import structlog
 
 from scheduler.framework import (
     SKIP,
@@ -48,6 +50,8 @@ from scheduler.plugins.devices.reasons import CANNOT_ALLOCATE
 from scheduler.plugins.devices.requests import CannotAllocate, spec_of
 from scheduler.plugins.devices.writer import Queues, Writer
 
+log = structlog.get_logger()
+
 # Each profile has its own instance of the plugin, and they must take turns on a claim too.
 _queues: WeakKeyDictionary[Devices, Queues] = WeakKeyDictionary()
 
@@ -81,7 +85,8 @@ class DynamicResources(
                 return name
             return bytes(claim.spec.devices)
 
-        return tuple(key_of(use.claim_name) for use in pod.device_claims), tuple(index.extended[pod.uid])
+        claims = tuple(key_of(use.claim_name) for use in pod.device_claims)
+        return claims, tuple(index.extended[pod.uid]), pod.uid in index.refused
 
     def pre_enqueue(self, pod: Pod, cluster: Cluster) -> str | None:
         if pod.device_claims and not unavailable(cluster):
@@ -105,7 +110,9 @@ class DynamicResources(
             return Refusal(str(error))
 
     def filter(self, placement: Placement, cluster: Cluster, nodes: Mask) -> Iterable[Rejection]:
-        return placement.rejections(nodes)
+        found = placement.rejections(nodes)
+        # Its PreBind would fail again, a victim's successor would take the device, and the pod would evict that too.
+        return (replace(each, resolvable=False) for each in found) if placement.was_refused else found
 
     def pre_score(self, pod: Pod, cluster: Cluster) -> Placement | Skip:
         if pod.device_claims:
@@ -139,6 +146,8 @@ class DynamicResources(
         return as_bound(pod, reserved, cluster)
 
     async def control(self, cluster: Cluster, api: Api) -> None:
+        if reason := unavailable(cluster):
+            log.warning("pods that need ResourceClaims will stay Pending", why=reason)
         await sweep(_writer(cluster, api))
 
     def wakes(self, event: Event, cluster: Cluster) -> Hint:

@@ -1,12 +1,12 @@
 """PreBind for a pod's claims, its undoing, and the leader's sweep for what an interrupted attempt left behind."""
 
 import asyncio
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 
 import structlog
 from msgspec.structs import replace
 
-from scheduler.framework import BindError, Binding, Cluster, Pod
+from scheduler.framework import BindError, Binding, Cluster, Pod, RequestError
 from scheduler.plugins.devices.claims import binding_failure, classes_on, is_ready
 from scheduler.plugins.devices.extended import extended_claim
 from scheduler.plugins.devices.index import Devices
@@ -19,6 +19,7 @@ log = structlog.get_logger()
 _SWEEP_SECONDS = 1.0
 # The API server gives up on a request after a minute.
 _WRITE_SECONDS = 120.0
+_REFUSED_SECONDS = 3600.0
 
 
 def chosen(reserved: Mapping[Hashable, object]) -> list[Choice]:
@@ -26,16 +27,13 @@ def chosen(reserved: Mapping[Hashable, object]) -> list[Choice]:
 
 
 async def bind_claims(binding: Binding, writer: Writer, *, timeout: float) -> None:
-    pod, cluster, choices = binding.pod, binding.cluster, chosen(binding.reserved)
-    keys = [choice.claim.key for choice in choices]
-    for leftover in [key for key in cluster.index(Devices).extended[pod.uid] if key not in keys]:
-        await writer.release(leftover, pod.uid)
-    # Idle allocations go first, since another of the pod's claims may be getting their devices.
-    for choice in sorted(choices, key=lambda each: each.claim.status.allocation is None):
-        if choice.claim.is_extended and choice.claim.owner_uid == pod.uid:
-            await _bind_extended(binding, writer, choice)
-        else:
-            await writer.reserve(pod, choice)
+    cluster, choices = binding.cluster, chosen(binding.reserved)
+    try:
+        await _write_claims(binding, writer, choices)
+    except RequestError as error:
+        if error.status in (400, 403, 422):
+            cluster.index(Devices).refused[binding.pod.uid] = cluster.now()
+        raise
     for choice in choices:
         # The watch is ordered, so of two schedulers that took one device, the later one sees the earlier one's claim.
         if choice.is_new and (
@@ -44,6 +42,26 @@ async def bind_claims(binding: Binding, writer: Writer, *, timeout: float) -> No
             raise BindError(f"claim {choice.claim.key}: {clash}")
     if waiting := [each for each in choices if any(result.binding_conditions for result in each.allocation.results)]:
         await _wait_for_devices(binding, waiting, timeout)
+
+
+async def _write_claims(binding: Binding, writer: Writer, choices: list[Choice]) -> None:
+    pod, keys = binding.pod, [choice.claim.key for choice in choices]
+    for leftover in [key for key in binding.cluster.index(Devices).extended[pod.uid] if key not in keys]:
+        await writer.release(leftover, pod.uid)
+    # The kubelet does not start a pod whose status names a claim that is gone.
+    await _clear_extended_status(binding, keep=keys)
+    # Idle allocations go first, since another of the pod's claims may be getting their devices.
+    for choice in sorted(choices, key=lambda each: each.claim.status.allocation is None):
+        if choice.claim.is_extended and choice.claim.owner_uid == pod.uid:
+            await _bind_extended(binding, writer, choice)
+        else:
+            await writer.reserve(pod, choice)
+
+
+async def _clear_extended_status(binding: Binding, keep: Collection[ClaimKey] = ()) -> None:
+    pod = binding.cluster.find_pod(binding.pod.uid)
+    if pod and pod.extended_claim and not pod.node_name and ClaimKey(pod.namespace, pod.extended_claim) not in keep:
+        await binding.api.patch_status(pod, {"extendedResourceClaimStatus": None}, if_unchanged=False)
 
 
 async def _bind_extended(binding: Binding, writer: Writer, choice: Choice) -> None:
@@ -58,6 +76,7 @@ async def _bind_extended(binding: Binding, writer: Writer, choice: Choice) -> No
     status = {"extendedResourceClaimStatus": {"resourceClaimName": key.name, "requestMappings": wanted.mappings}}
     stored = await binding.api.patch_status(pod, status, if_unchanged=False)
     if "extendedResourceClaimStatus" not in stored["status"]:
+        cluster.index(Devices).refused[pod.uid] = cluster.now()
         raise BindError("the API server has the feature gate DRAExtendedResource switched off")
 
 
@@ -86,11 +105,9 @@ async def _wait_for_devices(binding: Binding, choices: list[Choice], timeout: fl
 
 
 async def unbind_claims(binding: Binding, writer: Writer) -> None:
-    pod = binding.pod
     for choice in chosen(binding.reserved):
-        await writer.release(choice.claim.key, pod.uid)
-    if (latest := binding.cluster.find_pod(pod.uid)) and latest.extended_claim and not latest.node_name:
-        await binding.api.patch_status(pod, {"extendedResourceClaimStatus": None}, if_unchanged=False)
+        await writer.release(choice.claim.key, binding.pod.uid)
+    await _clear_extended_status(binding)
 
 
 def as_bound(pod: Pod, reserved: Mapping[Hashable, object], cluster: Cluster) -> Iterator[ResourceClaim]:
@@ -108,7 +125,7 @@ def as_bound(pod: Pod, reserved: Mapping[Hashable, object], cluster: Cluster) ->
 
 
 async def sweep(writer: Writer) -> None:
-    """Frees the idle allocations that keep an unschedulable pod off nodes, and forgets writes that never arrived."""
+    """Frees the idle allocations that keep an unschedulable pod off nodes, and forgets old writes and refusals."""
     cluster = writer.cluster
     while True:
         await asyncio.sleep(_SWEEP_SECONDS)
@@ -116,6 +133,7 @@ async def sweep(writer: Writer) -> None:
         for key, write in list(index.writes.items()):
             if cluster.now() - write.sent > _WRITE_SECONDS:
                 index.set_write(key, None)
+        index.refused = {uid: at for uid, at in index.refused.items() if cluster.now() - at < _REFUSED_SECONDS}
         for key in _pinning(index) if index.held and not cluster.is_behind else ():
             try:
                 await writer.free_if_idle(key)

@@ -72,6 +72,8 @@ class Devices(ReleaseIndex):
         self._waiting: MultiMap[ClaimKey, str] = MultiMap()
         self.choices: dict[ClaimKey, Choice] = {}
         self.writes: dict[ClaimKey, Write] = {}
+        self.refused: dict[str, float] = {}
+        """By UID, the pods whose claims the API server recently refused to store, and when."""
         self.held: dict[ClaimKey, list[Result]] = {}
         self.pods: dict[str, Pod] = {}
         """The placed pods that may have claims, by UID."""

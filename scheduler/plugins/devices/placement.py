@@ -38,6 +38,7 @@ class Placement:
         self._cluster = cluster
         self._binding_timeout = binding_timeout
         self._index = index = cluster.index(Devices)
+        self.was_refused = pod.uid in index.refused
         named = named_claims(pod, cluster)
         self._groups = [
             _Group(nodes, PodClaims.sort(pod, claims_on(pod, index, named, int(nodes.argmax())), index))
