@@ -44,7 +44,14 @@ _NOT_IN_BERTH = {
 _DEFAULT_NAMES = {plugin.name for plugin in DEFAULT_PLUGINS}
 _PREPARES = {"preFilter": "filter", "preScore": "score"}
 _LISTS = ("multiPoint", *POINTS, *_PREPARES, "permit", *_GROUP_POINTS)
-_ONLY_UPSTREAM = {("DefaultPreemption", "preEnqueue"), ("VolumeBinding", "preScore"), ("VolumeBinding", "score")}
+_QUOTAS = "CapacityScheduling"
+"""In scheduler-plugins it has no filter, and enforces `max` at preFilter."""
+_ONLY_UPSTREAM = {
+    ("DefaultPreemption", "preEnqueue"),
+    ("VolumeBinding", "preScore"),
+    ("VolumeBinding", "score"),
+    (_QUOTAS, "reserve"),
+}
 _DEVICES = "DynamicResources"
 """Any list may name it. It runs only if it is at all of `_DEVICE_POINTS`."""
 _DEVICE_POINTS = ("filter", "reserve", "preBind")
@@ -101,6 +108,8 @@ def select(plugins: Plugins, known: PluginClasses) -> Selection:
         listed = [each.name for each in own.enabled if each.name in known and issubclass(known[each.name], base)]
         inherited = [name for name in everywhere if issubclass(known[name], base) and not disabled & {name, "*"}]
         points[point] = list(dict.fromkeys([*(name for name in listed if name in inherited), *inherited, *listed]))
+    if _QUOTAS not in points["filter"] and any(each.name == _QUOTAS for each in plugins.pre_filter.enabled):
+        points["filter"].append(_QUOTAS)
     if not all(_DEVICES in points[point] for point in _DEVICE_POINTS):
         # With only some of them, a pod could be bound without its devices.
         points = {point: [name for name in names if name != _DEVICES] for point, names in points.items()}
