@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,9 +13,11 @@ from scheduler.assembly.selection import Selection, list_errors, list_warnings, 
 from scheduler.config import Config, InputError, Place, Problem
 from scheduler.config.errors import FieldProblem, raise_if_any
 from scheduler.engine.profile import Profile, declared
-from scheduler.framework import Node, Object, Plugin, Pod, Resource
+from scheduler.framework import Node, Object, Plugin, Pod, PostFilterPlugin, Resource
 from scheduler.model.kinds import decoder
 from scheduler.plugins import SHARED_INDEXES
+from scheduler.plugins.preemption import CrossNodePreemption, DefaultPreemption
+from scheduler.plugins.quotas import CapacityScheduling
 
 
 def _is_kind(value: object) -> bool:
@@ -60,7 +63,7 @@ def assemble(config: Config, plugin_sources: Sequence[str] = (), *, extra: Seque
             cause = "all profiles share one queue, so they need the same queue sort with the same args"
             problems += _placed(config, index, [(("queueSort",), cause, None)])
         assembly.profiles.append(profile)
-        assembly.effective[profile.name] = _effective(selection)
+        assembly.effective[profile.name] = _effective(selection, profile)
         assembly.warnings.extend(_placed(config, index, list_warnings(wanted.plugins, catalog.plugins, selection)))
         assembly.warnings.extend(unused_args(config, index, selection))
     raise_if_any(problems)
@@ -108,7 +111,7 @@ def _profile(name: str, selection: Selection, instances: dict[str, Any]) -> Prof
         queue_sort=at["queueSort"][0],
         gangs=[instances[each] for each in selection.gangs],
         filters=at["filter"],
-        post_filters=at["postFilter"],
+        post_filters=_reclaim_first(at["postFilter"]),
         scores=[(instances[each], weight) for each, weight in selection.weights.items()],
         reserve=at["reserve"],
         pre_bind=at["preBind"],
@@ -127,9 +130,17 @@ def _profile(name: str, selection: Selection, instances: dict[str, Any]) -> Prof
     return profile
 
 
-def _effective(selection: Selection) -> dict[str, list[str]]:
+def _reclaim_first(plugins: list[PostFilterPlugin]) -> list[PostFilterPlugin]:
+    """Preemption by priority does not see that a reclaim's victims are leaving, so going first it would evict more."""
+    reclaiming = [each for each in plugins if isinstance(each, CapacityScheduling) and not each.args.dry_run]
+    ahead = takewhile(lambda each: not isinstance(each, DefaultPreemption | CrossNodePreemption), plugins)
+    return list({each.name: each for each in (*ahead, *reclaiming, *plugins)}.values())
+
+
+def _effective(selection: Selection, profile: Profile) -> dict[str, list[str]]:
     scores = [f"{name} ({weight})" for name, weight in selection.weights.items()]
-    points = selection.points | {"score": scores, "gangs": selection.gangs}
+    post_filters = [each.name for each in profile.post_filters]
+    points = selection.points | {"postFilter": post_filters, "score": scores, "gangs": selection.gangs}
     return {point: names for point, names in points.items() if names}
 
 

@@ -70,6 +70,8 @@ class CapacityScheduling(
         self.permissions = [*self.permissions, Permission("patch", ElasticQuota.resource, "status")]
         self._by_priority = True
         self._reclaimed = ReclaimedRoom()
+        self._gang_reclaims: dict[str, bool] = {}
+        """By the UID of a waiting gang's first member: whether it could reclaim when its latest search began."""
 
     def set_profile(self, plugins: Sequence[Plugin]) -> None:
         # Otherwise it would evict the pods that the other plugin spares, for a budget or in a dry run.
@@ -94,15 +96,27 @@ class CapacityScheduling(
             if (amount := pod.requests.amounts.get(resource)) and used.get(resource, 0) + amount > most:
                 yield _past_max(pod, quota, resource, used.get(resource, 0), cluster)
 
+    def _victims(self, attempt: Attempt) -> Victims:
+        """A gang is judged before it has victims. Those of its own namespace may yet be spared, so they still count."""
+        unit, cluster, known = attempt.unit, attempt.cluster, self._gang_reclaims
+        victims = Victims(unit, cluster)
+        if any(cluster.placed.slot(pod) is not None for pod in unit):
+            victims.reclaims &= known.get(unit[0].uid, True)
+        elif len(unit) > 1:
+            if unit[0].uid not in known:
+                self._gang_reclaims = {pod.uid: known[pod.uid] for pod in cluster.pending_pods() if pod.uid in known}
+            self._gang_reclaims[unit[0].uid] = victims.reclaims
+        return victims
+
     def victim_limit(self, pod: Pod, attempt: Attempt) -> VictimLimit:
         if not attempt.cluster.index(Quotas).guaranteed or not pod.may_preempt:
             return VictimLimit()
-        victims = Victims(attempt.unit, attempt.cluster)
+        victims = self._victims(attempt)
         return VictimLimit(victims.protected(), victims.allows)
 
     def reclaimable(self, pod: Pod, attempt: Attempt) -> Mask | None:
         """Borrowed pods, and those that are leaving anyway. A pod that has reclaimed waits for its victims."""
-        cluster, victims = attempt.cluster, Victims(attempt.unit, attempt.cluster)
+        cluster, victims = attempt.cluster, self._victims(attempt)
         if victims.reclaims:
             leaving: Mask = np.isfinite(cluster.placed.due)
             return victims.borrowed() | leaving
@@ -122,7 +136,7 @@ class CapacityScheduling(
 
     def _offers(self, attempt: Attempt) -> Iterator[Mask]:
         """The pods to choose victims from, in turn. Borrowers go before the pod's own namespace loses any."""
-        victims = Victims(attempt.unit, attempt.cluster)
+        victims = self._victims(attempt)
         pools = [attempt.evictable & victims.borrowed()] if victims.reclaims else []
         if self._by_priority and not (pools and np.array_equal(pools[0], attempt.evictable)):
             pools.append(attempt.evictable)
