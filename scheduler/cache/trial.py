@@ -62,6 +62,17 @@ class Trial:
             self._cache.disruptions.charge(budget, pod.uid)
             self._undo.append(partial(self._cache.disruptions.refund, budget, pod.uid))
 
+    def undo_eviction(self, victim: Pod) -> None:
+        """Has a victim run on its node as it did when it was chosen, even if it has gone since."""
+        cache, evicted = self._cache, self._cache.placed.table.evicted
+        if victim.uid in cache.placed.table.slot_of:
+            self._undo.append(partial(cache.placed.add, cache.placed.remove(victim.uid)))
+        if victim.uid in evicted:
+            self._undo.append(partial(evicted.update, {victim.uid: evicted.pop(victim.uid)}))
+        if cache.nodes.get(victim.node_name):
+            cache.placed.add(victim)
+            self._undo.append(partial(cache.placed.remove, victim.uid))
+
     def release_unused(self, pod: Pod) -> list[float]:
         """Releases what lately lost its last pod and may be of use to this one. Returns since when each was unused."""
         cache = self._cache

@@ -5,12 +5,15 @@ from random import Random
 
 import pytest
 
+from scheduler.engine.preemption.recheck import Recheck
 from scheduler.framework import PostFilterPlugin, Proposal
 from scheduler.plugins.quotas import CapacityScheduling
+from scheduler.plugins.quotas.usage import Quotas
 from scheduler.sandbox import manifests as m
 from scheduler.testing import Harness
 from scheduler.testing.objects import decode
 from tests.support.daemon import profile
+from tests.support.scenes import engine_of
 from tests.support.sharing import (
     GPU,
     ONLY_POST_FILTER,
@@ -56,6 +59,15 @@ def test_a_burst_stops_at_max_and_goes_on_when_a_pod_ends_or_max_rises(cluster, 
     assert len(harness.run()) == 2
     harness.remove(quota("a"))
     assert len(harness.run()) == 3
+
+
+def test_it_can_be_enabled_at_each_of_the_points_that_it_has_in_scheduler_plugins(cluster):
+    enabled = {"enabled": [{"name": "CapacityScheduling"}]}
+    points = {"preFilter": enabled, "postFilter": enabled | {"disabled": [{"name": "*"}]}, "reserve": enabled}
+    harness = cluster(gpu_node("n1"), quota("a", 2, 3), *on_n1("b", 8), *gpu_pods("a", 8), chosen={"plugins": points})
+    assert (len(harness.run()), len(harness.evicted)) == (2, 2)
+    harness.add(gpu_node("n2"))
+    assert len(harness.run()) == 1
 
 
 def test_a_status_write_wakes_nobody(cluster):
@@ -114,6 +126,20 @@ def test_a_quota_that_cannot_be_read_stops_only_its_namespace(cluster):
 def test_idle_room_is_lent_in_proportion_to_min(cluster, chosen, quotas, expected):
     harness = cluster(gpu_node("n1"), *quotas, *gpu_pods("a", 8, cpu=1), *gpu_pods("b", 8, cpu=1), chosen=chosen)
     assert (teams(harness.run()), harness.evicted) == (expected, [])
+
+
+@pytest.mark.parametrize("size", [1, 2], ids=["pods", "gangs"])
+def test_room_that_frees_goes_to_each_team_in_turn(cluster, size):
+    running = on_n1("c", 4, 2, priority=2_000_000_000)
+    harness, order = cluster(gpu_node("n1"), quota("a", 1), quota("b", 1), *running), []
+    for name in [*(f"a-{n}" for n in range(6)), "b-0", "b-1"]:
+        harness.add(*(gang(name, 2, 1) if size == 2 else [gpu_pod(name, 2)]))
+        harness.run()
+        harness.advance(1)
+    for pod in running:
+        harness.remove(pod)
+        order += teams(harness.run())
+    assert [sorted(order[:2]), sorted(order[2:])] == [["a", "b"], ["a", "b"]]
 
 
 def test_priority_goes_before_share(cluster):
@@ -176,11 +202,76 @@ def test_priority_takes_from_a_namespace_what_it_borrowed_and_the_rest_from_anot
     assert (harness.run(), teams(harness.evicted)) == ({"a-new": "n1"}, {"b": 1, "c": 2})
 
 
-def test_borrowers_go_before_the_namespaces_own_pods(cluster):
+@every_profile
+def test_borrowers_go_before_the_namespaces_own_pods(cluster, chosen):
     running = [*on_n1("a-low", 1), *on_n1("b", 7, priority=99)]
-    harness = cluster(gpu_node("n1"), quota("a", 4), *running, gpu_pod("a-new", priority=9))
+    harness = cluster(gpu_node("n1"), quota("a", 4), *running, gpu_pod("a-new", priority=9), chosen=chosen)
     harness.run()
     assert teams(harness.evicted) == {"b": 1}
+
+
+@every_profile
+def test_a_pod_that_has_reclaimed_waits_and_does_not_also_preempt_by_priority(cluster, chosen):
+    low, borrowers = on_n1("a-low", 1, 2), on_n1("b", 3, 2, priority=99)
+    harness = cluster(gpu_node("n1"), quota("a", 8), *low, *borrowers, gpu_pod("a-new", 6, priority=9), chosen=chosen)
+    for victim in borrowers:
+        assert harness.run(victims_linger=True) == {}
+        harness.remove(victim)
+    assert (harness.run(), teams(harness.evicted)) == ({"a-new": "n1"}, {"b": 3})
+
+
+def test_its_dry_run_does_not_stop_preemption_by_priority(cluster):
+    chosen = profile("CapacityScheduling", CapacityScheduling={"dryRun": True})
+    harness = cluster(gpu_node("n1"), quota("a", 4), *on_n1("b", 8), gpu_pod("a-new", priority=9), chosen=chosen)
+    assert harness.run() == {"a-new": "n1"}
+
+
+def test_a_gang_does_not_get_within_min_by_evicting_a_pod_that_it_then_spares(cluster):
+    running = [gpu_pod("a-low", 2, node="n1"), gpu_pod("b-equal", 4, node="n1", priority=5)]
+    harness = cluster(gpu_node("n1", 6), quota("a", 4), *running, *gang("a-train", 2, 2, priority=5))
+    assert (harness.run(), harness.evicted) == ({}, [])
+
+
+PREEMPTORS = {
+    "by priority": [gpu_pod("a-new", 3, priority=9)],
+    "reclaim": [quota("a", 3), gpu_pod("a-new", 3)],
+    "a gang": [quota("a", 3), *gang("a-train", 3, 1)],
+}
+
+
+def evicting(harness):
+    """Starts a preemption as the daemon does, and returns its victims and the check that precedes each eviction."""
+    engine = engine_of(harness)
+    unit = engine.next_unit()
+    engine.commit(unit, results := engine.schedule(unit))
+    return [each.pod for result in results for each in result.victims], Recheck(engine, results)
+
+
+@pytest.mark.parametrize("preemptor", PREEMPTORS.values(), ids=PREEMPTORS)
+@pytest.mark.parametrize("change", ["a pod ends", "min rises"])
+def test_evictions_stop_when_the_victims_namespace_would_lose_its_min(cluster, preemptor, change):
+    elsewhere = [gpu_pod(f"b-{node}", node=node, priority=2_000_000_000) for node in ("n2", "n3")]
+    nodes = gpu_node("n1", 3), gpu_node("n2", 1, unschedulable=True), gpu_node("n3", 1, unschedulable=True)
+    harness = cluster(*nodes, quota("b", 1), *on_n1("b", 3), *elsewhere, *preemptor)
+    victims, recheck = evicting(harness)
+    harness.remove(victims[0])
+    for left, allowed in [(0, True), (1, False)]:
+        if change == "a pod ends":
+            harness.remove(elsewhere[left])
+        else:
+            harness.add(quota("b", 2 + left))
+        assert recheck.still_helps(victims[1]) == allowed
+
+
+def test_the_rest_of_a_gang_that_crosses_min_is_still_evicted(cluster):
+    harness = cluster(
+        gpu_node("n1"), quota("a", 8), quota("b", 6), *gang("b-train", 4, 2, node="n1"), gpu_pod("a-0", 8)
+    )
+    victims, recheck = evicting(harness)
+    harness.remove(*victims[:2])
+    harness.add(quota("b", 7))
+    assert recheck.still_helps(victims[2])
+    assert harness.cluster.index(Quotas).excess("b") == {GPU: -7}
 
 
 def test_it_leaves_preemption_by_priority_to_a_plugin_that_is_there_for_it(cluster):

@@ -10,6 +10,7 @@ from time import perf_counter
 import numpy as np
 
 from scheduler.cache.cache import Cache
+from scheduler.cache.trial import Trial
 from scheduler.engine.filtering import Filters
 from scheduler.engine.observer import Observer, Step
 from scheduler.engine.preemption.attempt import FailedAttempt, PreemptionLimits
@@ -110,6 +111,20 @@ class PostFilters:
                     if index.evicted_together(number) and taken < len(index.members(number)):
                         return False
             return self._is_permitted(plan.chosen, attempt, attempt.evictable, attempt.leaving)
+
+    def limits_allow(self, unit: Sequence[Pod], victims: Sequence[Pod]) -> bool:
+        """Whether the `VictimLimitPlugin`s would allow these victims now, if none of them had been evicted yet."""
+        limits = PreemptionLimits(below_priority=min(pod.priority for pod in unit), spared=(), rounds={}, unit=unit)
+        with Step(self._observer, "PostFilter") as step, Trial(self._cache) as trial:
+            for victim in victims:
+                trial.undo_eviction(victim)
+            attempt = FailedAttempt(unit[0], self._cache, self._filters, self._random, limits, detaching=False)
+            self._limit_victims(unit[0], attempt, step)
+            slot_of = self._cache.placed.table.slot_of
+            present = [victim for victim in victims if victim.uid in slot_of]
+            slots = [slot_of[victim.uid] for victim in present]
+            masks = (limit.protected for limit in attempt.victim_limits if limit.protected is not None)
+            return not any(mask[slots].any() for mask in masks) and attempt.allows(present)
 
     def beyond_budgets(self, victims: Sequence[Pod]) -> int:
         """How many of the victims go beyond a disruption budget."""

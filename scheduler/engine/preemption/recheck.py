@@ -1,6 +1,6 @@
 """Checks before each eviction that it still helps, as the cluster changes while earlier victims are deleted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -8,7 +8,7 @@ from scheduler.cache.cache import Cache
 from scheduler.engine.engine import Engine
 from scheduler.engine.observer import PluginError
 from scheduler.engine.results import Unplaced
-from scheduler.framework import Change, Event, Pod
+from scheduler.framework import Change, Event, Pod, VictimLimitPlugin
 
 
 class Recheck:
@@ -16,6 +16,7 @@ class Recheck:
 
     A single preemptor is run through the filters again. For a gang that would take quadratic time, so a gang stops
     evicting as soon as one of its nodes changes, or gains a pod that was placed without regard to it.
+    Limits on victims, such as a quota's `min`, are asked again after a change in a victim's namespace or to an object.
     """
 
     def __init__(self, engine: Engine, results: Sequence[Unplaced]) -> None:
@@ -33,6 +34,12 @@ class Recheck:
         if alone := self._alone:
             with suppress(PluginError):
                 self._blockers = self._find_blockers(alone)
+        self._victims = [victim.pod for result in results for victim in result.victims]
+        self._limit_changes = None
+        # A gang's victims were allowed for one member at a time, and a limit need not allow them all at once.
+        if engine.cycle_of(self._pods[0]).profile.at(VictimLimitPlugin) and self._limits_allow():
+            uids, namespaces = {pod.uid for pod in self._victims}, {pod.namespace for pod in self._victims}
+            self._limit_changes = follow(partial(_may_protect, uids, namespaces))
 
     def still_helps(self, victim: Pod) -> bool:
         """Whether the preemptors still wait, would fit with all victims gone, and would not with this one spared."""
@@ -44,6 +51,10 @@ class Recheck:
             return False
         if engine.gangs.key(nominated[0].pod) and not engine.gangs.gang_of(nominated[0].pod):
             return False
+        if self._limit_changes and self._limit_changes.events:
+            if not self._limits_allow():
+                return False
+            self._limit_changes.events.clear()
         if self._disturbances:
             # A rebuild of the cache makes new tables, and tells nobody what changed.
             return not self._disturbances.events and engine.cache.nodes is self._nodes
@@ -55,6 +66,11 @@ class Recheck:
             return self._fits(self._alone, spared=None)
         except PluginError:
             return False
+
+    def _limits_allow(self) -> bool:
+        with suppress(PluginError):
+            return self._engine.cycle_of(self._pods[0]).post_filters.limits_allow(self._pods, self._victims)
+        return False
 
     def _find_blockers(self, result: Unplaced) -> set[str]:
         """Puts each victim back in turn within one trial, since a trial for each would take quadratic time."""
@@ -76,6 +92,13 @@ class Recheck:
         awaited = nomination.awaited if nomination else ()
         gone = [other for other in awaited if spared is None or other.uid != spared.uid]
         return engine.cycle_of(pod).filters.fits(pod, result.nominated_node, without=gone, preempting=True)
+
+
+def _may_protect(victims: Collection[str], namespaces: Collection[str], event: Event) -> bool:
+    """Whether a change may bring the victims, given by UID, under a limit."""
+    if isinstance(pod := event.subject, Pod):
+        return pod.namespace in namespaces and pod.uid not in victims
+    return event.change is Change.OBJECT
 
 
 def _may_block(cache: Cache, lowest: Mapping[str, int], event: Event) -> bool:
