@@ -27,11 +27,14 @@ def cluster(*items, nodes=4, **options):
     return scene(*(make_node(f"n{n}", zone=f"z{n}") for n in range(nodes)), *items, Coscheduling={}, **options)
 
 
-def search(harness, between=lambda number: None, *, members=1):
-    """Makes one attempt and commits it. `between` is called after each slice but the last."""
+def search(harness, between=lambda number: None, *, members=1, once=False):
+    """Makes one attempt and commits it. `between` is called after each slice but the last.
+
+    With `once`, only the first slice ends early.
+    """
     engine, asked = engine_of(harness), count(1)
     unit = engine.next_unit()
-    steps = engine.schedule_in_slices(unit, {}, lambda: next(asked) % members == 0)
+    steps = engine.schedule_in_slices(unit, {}, lambda: next(asked) == 1 if once else next(asked) % members == 0)
     slices = count(1)
     while True:
         before = {pod.uid: pod.node_name for pod in engine.cache.placed.table.pods.values()}
@@ -116,6 +119,16 @@ def test_a_member_does_not_stay_on_a_node_that_has_left_the_domain():
     harness = cluster(*nodes, *gang("g", 3, topology=ZONE, cpu=4, memory="1Gi"))
     results = search(harness, after(3, lambda: harness.add(make_node("n0", zone="b"))))
     assert sorted(nodes_of(results).values()) == ["n1", "n2", "n3"]
+
+
+def test_a_try_that_follows_a_failed_check_keeps_to_its_domain_as_it_is_now():
+    nodes = [make_node(f"{zone}{number}", zone=zone) for zone in "ab" for number in range(2)]
+    harness = cluster(*nodes, *gang("g", 2, topology=ZONE, cpu=4), nodes=0)
+
+    def spoil_both_zones():
+        harness.add(make_pod("other", node="a0", cpu=4), make_node("b0", zone="c"))
+
+    assert nodes_of(search(harness, after(2, spoil_both_zones), once=True)) == {}
 
 
 def test_a_member_does_not_keep_a_volume_that_another_claim_has_taken():

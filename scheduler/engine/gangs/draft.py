@@ -66,7 +66,7 @@ class Draft:
         self._trials: list[Trial] = []
         self.scope = Scope(Area("", cycle.cluster.nodes))
         self.unchecked = False
-        """Whether the cluster may have changed since the search began, or since the last `check`."""
+        """Whether the choices or their area may rest on the cluster as it was before a pause."""
         self.cycles = 0
         self.rejectors: set[str] = set()
         self.stale = False
@@ -98,13 +98,14 @@ class Draft:
         return GangPlacement(self.scope.area, [choice.placement for choice in self._choices.values()], plans, blocked)
 
     def clear(self) -> None:
+        """After a pause, whatever is built next must be checked, because its area was worked out before."""
         self._undo()
         self._choices.clear()
+        self.unchecked = self._log is not None
 
     def restore(self, found: GangPlacement) -> None:
         """Goes back to an earlier result, which must be checked again if there has been a pause."""
         self.clear()
-        self.unchecked = self._log is not None
         for placement in found.placed:
             self._push(placement, found.plans.get(placement.pod.uid))
 
