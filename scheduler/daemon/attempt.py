@@ -184,6 +184,7 @@ class Attempt:
 
         while True:
             await write.acquire()
+            await context.informers.current()
             slow = timed_out or self._slow.expected_in(pod.namespace)
             if slow and timeout < LONGEST_WRITE_SECONDS and await self._slow.record(pod, node_name):
                 timeout = LONGEST_WRITE_SECONDS
@@ -193,7 +194,6 @@ class Attempt:
                 break
             except Withdrawn:
                 if context.informers.behind():
-                    await context.informers.current()
                     continue
                 problem, status, refused = NO_LONGER_FITS, None, True
             except KubeError as error:

@@ -19,6 +19,7 @@ log = structlog.get_logger()
 
 _YIELD_AFTER_SECONDS = 0.003
 _HEALTHY_WATCH_SECONDS = 1.0
+_LONG_LIST_SECONDS = 1.0
 _MOST_LOGGED_UIDS = 1000
 # A resumed watch that has been silent for this long has delivered what it missed. On a quiet cluster, nothing says so.
 _CAUGHT_UP_SECONDS = 0.25
@@ -87,8 +88,8 @@ class Informer(Generic[T]):
         self._watch_seconds = watch_seconds
         self._optional = optional  # The caller reports a kind that is forbidden or not served.
         self._version: str | None = None  # where to resume; None calls for a list
-        self._connection_broke = False
-        self._missed_until: str | None = None  # the version that a watch which broke has yet to reach
+        self._must_catch_up = False  # whether the next watch begins with a backlog of changes
+        self._missed_until: str | None = None  # the version that such a watch has yet to reach
         self._silence: asyncio.TimerHandle | None = None
         self._backoff = Backoff(first=0.1, longest=5.0)
         self._awaiting_list: list[asyncio.Event] = []
@@ -98,8 +99,8 @@ class Informer(Generic[T]):
 
     @property
     def behind(self) -> bool:
-        """Whether the caller's copy is known to lack changes: it is being listed, or its watch broke."""
-        return self._version is None or self._connection_broke or bool(self._missed_until or self._awaiting_list)
+        """Whether the caller's copy is known to lack changes: it is being listed, or its watch has to catch up."""
+        return self._version is None or self._must_catch_up or bool(self._missed_until or self._awaiting_list)
 
     async def run(self) -> None:
         while True:
@@ -164,7 +165,8 @@ class Informer(Generic[T]):
             self._deliver(self._on_delete, gone)
             await self._yield_to_loop()
         self._version = page.metadata.resource_version
-        self._connection_broke = False
+        # A list shows the moment at which it began.
+        self._must_catch_up = time.monotonic() - started > _LONG_LIST_SECONDS
         self._recover()
         if self._observer:
             self._observer.listed(self.resource, time.monotonic() - started)
@@ -190,14 +192,14 @@ class Informer(Generic[T]):
         params |= {"labelSelector": self._label_selector} if self._label_selector else {}
         seconds = random.randint(self._watch_seconds, self._watch_seconds * 3 // 2)
         try:
-            if self._connection_broke:
+            if self._must_catch_up:
                 self._missed_until = await current_version(self._client, self.resource)
                 if _is_older(self._missed_until, resumed_at):
                     # After etcd is restored, a watch from a version in its future is accepted and stays silent.
                     raise ApiError(410, message="the server's storage went back in time")
             async with self._client.watch(self.resource, params=params, seconds=seconds) as chunks:
                 opened = True
-                self._connection_broke = False
+                self._must_catch_up = False
                 splitter = LineSplitter()
                 self._recover()
                 self._note_progress()
@@ -208,12 +210,12 @@ class Informer(Generic[T]):
                             self._note_progress()
                         await self._yield_to_loop()
         except Exception as error:
-            self._connection_broke = True
+            self._must_catch_up = True
             if not _can_resume(error, opened=opened):
                 self._version = None
             raise
         finally:
-            self._connection_broke |= bool(self._missed_until)
+            self._must_catch_up |= bool(self._missed_until)
             self._stop_catching_up()
             lasted = time.monotonic() - started >= _HEALTHY_WATCH_SECONDS
             progressed = opened and (lasted or self._version not in (None, resumed_at))
@@ -222,7 +224,8 @@ class Informer(Generic[T]):
             if self._observer:
                 self._observer.watch_restarted(self.resource)
         if not progressed:
-            await asyncio.sleep(self._backoff.next_delay())
+            self._must_catch_up = True
+            raise TransportError("the watch ended at once, and delivered nothing")
 
     def _note_progress(self) -> None:
         """A resumed watch has caught up when it reaches the version that the server had, or falls silent."""

@@ -156,6 +156,38 @@ async def test_after_a_410_what_was_missed_is_found(admin, proxy, proxied):
     assert mirror.calls == ["+changed", "-reborn", "+reborn", "-gone"]
 
 
+async def test_it_is_behind_until_it_has_what_changed_during_a_long_list(admin, proxy, proxied, monkeypatch):
+    monkeypatch.setattr("scheduler.kube.informer._LONG_LIST_SECONDS", 0)
+    monkeypatch.setattr("scheduler.kube.informer._CAUGHT_UP_SECONDS", 600)
+    listing, watching = proxy.on("GET", times=1).hold_reply(), proxy.on("WATCH").hold()
+    async with following(proxied, synced=False) as mirror:
+        await eventually(lambda: proxy.requests and proxy.requests[0].status)
+        await admin.create(m.pod("late"))
+        listing.release()
+        await eventually(lambda: watching.hits)
+        assert mirror.informer.behind
+
+        watching.release()
+        await mirror.holds("late")
+        await admin.create(m.pod("later"))
+        await eventually(lambda: not mirror.informer.behind)
+
+
+async def test_it_is_behind_while_its_watches_end_at_once_with_nothing(admin, proxy, proxied, monkeypatch):
+    monkeypatch.setattr("scheduler.kube.informer._HEALTHY_WATCH_SECONDS", 600)
+    async with following(proxied) as mirror:
+        await eventually(proxy.watches)
+        watching = proxy.on("WATCH").hold()
+        proxy.end_watches()
+        await eventually(lambda: watching.hits)
+        assert mirror.informer.behind
+        assert "ended at once" in mirror.informer.problem
+
+        watching.release()
+        await eventually(lambda: not mirror.informer.behind)
+    assert mirror.counts["lists"] == 1
+
+
 async def test_an_expired_continue_token_restarts_the_list(admin, proxy, proxied):
     await admin.create_all(m.pod(name) for name in "abc")
     expired = proxy.on("GET", times=1, where=lambda request: "continue" in request.query).answer(410)
