@@ -388,9 +388,10 @@ class Engine:
         assumed = self.cache.placed.get(pod.uid)
         if assumed is None or pod.uid not in self._to_recheck:
             return assumed is not None
-        self._to_recheck.remove(pod.uid)
         with suppress(PluginError):
-            return self.cycle_of(pod).filters.fits(self.cache.pods[pod.uid], assumed.node_name, without=[assumed])
+            if self.cycle_of(pod).filters.fits(self.cache.pods[pod.uid], assumed.node_name, without=[assumed]):
+                self._to_recheck.remove(pod.uid)
+                return True
         return False
 
     def assume_in_flight(self, pod: Pod, node_name: str) -> None:

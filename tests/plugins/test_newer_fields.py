@@ -101,6 +101,7 @@ def test_an_assumed_pod_is_not_bound_to_a_node_that_has_lost_the_feature():
     assert engine.still_fits(pod)
     harness.add(declaring("n1"))
     assert not engine.still_fits(pod)
+    assert not engine.still_fits(pod), "a Bind plugin may try again"
 
 
 @pytest.mark.parametrize(
