@@ -82,6 +82,9 @@ class ExtenderRunner:
 
     async def _filter_and_score(self, pod: Pod, *, alone: bool) -> ExtenderResult:
         cluster, extenders = self._engine.cluster, self._interested_in(pod)
+        if not any(extender.filters or extender.prioritizes for extender in extenders):
+            # With no call to wait for, listing the nodes for every member of a gang would be one long step.
+            return ExtenderResult(approves_victims=True)
         # Where a gang's member fits depends on the others, so its extenders are asked about every node.
         feasible = feasible_nodes(self._engine, pod) if alone else cluster.nodes
         nodes = {node.name: node.raw for node in map(cluster.node, np.flatnonzero(feasible).tolist())}
