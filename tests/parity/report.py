@@ -6,8 +6,8 @@ from tests.parity import profiles
 from tests.parity.intended import CAUSES
 
 # NodeName has nothing to reject: a pod that names its node is never scheduled. kube-scheduler 1.34 has no
-# NodeDeclaredFeatures, and DynamicResources has a comparison of its own.
-_NOT_COMPARED = ("NodeName", "NodeDeclaredFeatures", "DynamicResources")
+# NodeDeclaredFeatures or GangScheduling, and DynamicResources has a comparison of its own.
+_NOT_COMPARED = ("NodeName", "NodeDeclaredFeatures", "GangScheduling", "DynamicResources")
 FILTERS = [each.name for each in DEFAULT_PLUGINS if issubclass(each, FilterPlugin) and each.name not in _NOT_COMPARED]
 _KINDS = ("placed", "refused", "nominated")
 

@@ -58,7 +58,7 @@ def test_the_printed_entry_point_needs_no_flag(folder):
     (installed := folder / "mine-1.dist-info").mkdir()
     (installed / "METADATA").write_text("Name: mine\nVersion: 1\n")
     (installed / "entry_points.txt").write_text("\n".join([f"[{group}]", *map("=".join, entries.items())]))
-    assert "InterPodAffinity, Maintenance" in command("check-config", "berth.yaml").out
+    assert ", Maintenance\n" in command("check-config", "berth.yaml").out
 
 
 @pytest.mark.parametrize("module", ["maintenance", "maintenance_at_once"])
