@@ -49,8 +49,6 @@ class Evictor:
             while todo:
                 await self._context.informers.current()
                 current = todo[0]
-                if not recheck.still_helps(current[2].pod):
-                    break
                 await self._evict(*current, wanted=partial(self._may_evict, recheck, current[2].pod))
                 todo.pop(0)
         except Withdrawn:
@@ -68,7 +66,10 @@ class Evictor:
         return not self._context.informers.behind() and recheck.still_helps(victim)
 
     async def _evict(self, preemptor: Pod, plan: Plan, victim: Victim, *, wanted: Callable[[], bool]) -> None:
+        """`wanted` is asked just before each step that harms the victim. Raises Withdrawn if it says no."""
         pod, node_name = victim.pod, plan.chosen.node_name
+        if self._engine.cluster.is_assumed(pod) and not wanted():
+            raise Withdrawn(f"{pod} no longer needs to leave")
         if await self._binder.take_back(pod) or not self._engine.is_placed(pod):
             # It never reached its node, or has left already, so nothing needs deleting.
             self._engine.eviction_not_needed(pod)
