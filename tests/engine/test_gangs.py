@@ -212,6 +212,13 @@ def test_a_victim_is_spared_when_a_later_one_frees_enough_for_all():
     assert (len(harness.run()), harness.evicted) == (3, ["large"])
 
 
+@pytest.mark.parametrize(("members", "victims"), [(2, ["large"]), (4, ["large"]), (5, ["large", "small"])])
+def test_a_member_moves_to_the_node_where_a_later_victim_frees_enough_for_both(members, victims):
+    first = make_pod("small", node="n0", cpu=1), make_pod("stays", node="n0", cpu=3, priority=20)
+    harness = cluster(*first, make_pod("large", node="n1", cpu=4, priority=1), *gang("g", members, cpu=1, priority=9))
+    assert (len(harness.run()), sorted(harness.evicted)) == (members, victims)
+
+
 def test_a_member_does_not_lose_its_peer_to_a_later_ones_preemption():
     members = member("g", 0, cpu=3, priority=9, affinity=near(HOST, "low")), member("g", 1, cpu=1, priority=9)
     harness = cluster(*fillers("n0", cpu=1), pod_group("g", 2), *members, nodes=1)

@@ -11,6 +11,8 @@ from scheduler.engine.results import GangPlacement, Placement
 from scheduler.framework import Pod
 
 _MOST_REPRIEVES = 200
+# Each try to move a member costs a step for every member and victim.
+_MOVING_STEPS = 2000
 
 
 class _Reprieve(NamedTuple):
@@ -22,7 +24,7 @@ class _Reprieve(NamedTuple):
 
 def settle_victims(draft: Draft, cycle: Cycle) -> GangPlacement | None:
     """The draft without the victims that it can spare. None if some member does not fit in the end."""
-    found, filters = draft.result(), cycle.filters
+    found, filters = _move_members(draft, cycle), cycle.filters
     preemptors = [each.pod for each in found.placed]
     with filters.trial_without((), preemptors=preemptors):
         # A later member's victim may have been the pod that an earlier one has affinity to.
@@ -50,6 +52,24 @@ def settle_victims(draft: Draft, cycle: Cycle) -> GangPlacement | None:
         if len(needed := [each for each in plan.chosen.victims if each.pod not in spared]) < len(plan.chosen.victims)
     }
     return replace(found, plans=found.plans | plans)
+
+
+def _move_members(draft: Draft, cycle: Cycle) -> GangPlacement:
+    """Spares a member's victims if the room that later members' victims leave holds it too, on any node."""
+    found = draft.result()
+    evicting = [each.pod for each in found.placed if (plan := found.plans.get(each.pod.uid)) and plan.chosen.victims]
+    tries = _MOVING_STEPS // (len(found.placed) + len(found.leaving))
+    if not (movable := evicting[:-1][:tries]):
+        return found
+    for pod in movable:
+        others = [each for each in found.placed if each.pod is not pod]
+        draft.restore(replace(found, placed=others))
+        if isinstance(draft.add(pod, preempting=False), Placement):
+            with cycle.filters.trial_without((), preemptors=[each.pod for each in found.placed]):
+                if _fit_in_turn(draft.result().placed, cycle):
+                    found = draft.result()
+    draft.restore(found)
+    return found
 
 
 def _fit_in_turn(members: Sequence[Placement], cycle: Cycle) -> bool:
