@@ -27,6 +27,8 @@ from scheduler.model.kinds import AnyObject
 _SPARED_SECONDS = 30.0
 # A nominee whose attempts keep ending in errors gives its room up after this many.
 _ERRORS_WHILE_NOMINATED = 3
+# For a pod that keeps evicting others and then cannot be bound.
+_LONGEST_PAUSE_SECONDS = 3600
 _HOLDS_SECONDS = 1.0
 _NODE_CHANGES = frozenset(
     Change.NODE_REMOVED | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_ALLOCATABLE | Change.NODE_FEATURES
@@ -417,7 +419,9 @@ class Engine:
                     self.cache.nominate(self.queue.entries[uid].pod, "")
             elif len(gang.placed) < gang.min_members:
                 self.cache.nominate(entry.pod, assumed.node_name)
-        self.queue.retry(entry, error=error)
+        # Its victims' replacements will take the room, so each further try would cost new victims.
+        seconds = min(4 ** (entry.rounds.total() - 1), _LONGEST_PAUSE_SECONDS) if error and entry.rounds else 0
+        self.queue.retry(entry, error=error, at_least=seconds)
 
     def eviction_not_needed(self, victim: Pod) -> None:
         self.cache.unmark_evicted(victim)

@@ -144,6 +144,20 @@ def test_an_abandoned_nomination_is_cleared(preempting, change):
     assert harness.cluster.nominated_node(P) == ""
 
 
+def test_a_preemptor_whose_binding_is_refused_waits_longer_after_each_eviction():
+    harness = scene(NODES[0], P)
+    engine, waits = engine_of(harness), []
+    for number in range(8):
+        harness.add(replacement := make_pod(f"low-{number}", node="n1", cpu=4))
+        engine.evictions_over(attempt(engine))
+        harness.remove(replacement)
+        (placed,) = attempt(engine)
+        engine.bind_failed(placed.pod)
+        waits.append(engine.queue.next_due() - harness.cluster.now())
+        harness.advance(waits[-1])
+    assert waits == [1, 4, 16, 64, 256, 1024, 3600, 3600]
+
+
 def test_after_a_refused_eviction_other_victims_are_sought(preempting):
     harness = preempting(*NODES, filler("n1"), filler("n2", 1), P)
     engine = engine_of(harness)

@@ -179,8 +179,10 @@ class Queue:
         """The pod has found a node or victims. It stays in flight until that is carried out."""
         self._unschedulable.attempt_over(entry.pod.uid)
 
-    def retry(self, entry: Entry, *, error: bool) -> None:
+    def retry(self, entry: Entry, *, error: bool, at_least: float = 0.0) -> None:
+        """`at_least` is a number of seconds that the backoff must last."""
         self._back_off(entry, error=error)
+        entry.ready_at = max(entry.ready_at, entry.queued_at + at_least)
         self._unschedulable.attempt_over(entry.pod.uid)
         self.release(entry, "ScheduleAttemptFailure")
 
