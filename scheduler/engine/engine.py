@@ -319,6 +319,7 @@ class Engine:
         held = {pod.uid: node for pod in unit if (node := self.cache.nominated_node(pod.uid))} if len(unit) > 1 else {}
         for result in results:
             if isinstance(result, Placement):
+                self.queue.entries[result.pod.uid].was_nominated = bool(self.cache.nominated_node(result.pod.uid))
                 self.cache.assume(result.pod, result.node_name, result.reserved)
             elif not (result.error or result.stale or self.cycle_of(result.pod).profile.missing_data):
                 self._nominate(result)
@@ -410,9 +411,12 @@ class Engine:
         self._to_recheck.discard(pod.uid)
         if (entry := self.queue.entries.get(pod.uid)) is None or assumed is None:
             return
-        if keep_room:
-            self.cache.nominate(entry.pod, assumed.node_name)
-        elif gang := self.gangs.gang_of(entry.pod):
+        if keep_room or (error and entry.was_nominated and entry.errors < _ERRORS_WHILE_NOMINATED):
+            # A victim's replacement must not get in because of a passing fault, only to be evicted too.
+            self.cache.nominate(entry.pod, assumed.node_name, guarded=entry.was_nominated)
+            self.queue.retry(entry, error=error)
+            return
+        if gang := self.gangs.gang_of(entry.pod):
             # A partly placed gang needs this member, so it keeps its room. A gang with no member placed keeps none.
             if not gang.placed:
                 for uid in list(self.gangs.pending_with(entry.pod)):

@@ -275,6 +275,22 @@ def test_a_gang_whose_bindings_all_fail_keeps_nothing():
     assert nominations(harness) == []
 
 
+def test_a_gang_that_has_preempted_keeps_its_room_through_three_failures():
+    harness = cluster(*fillers("n0"), *gang("g", 2, cpu=4, priority=9))
+    engine, kept = engine_of(harness), []
+    harness.run(victims_linger=True)
+    for victim in harness.cluster.pods_on("n0"):
+        harness.remove(victim)
+    for _ in range(4):
+        harness.advance(10)
+        unit = engine.next_unit()
+        engine.commit(unit, engine.schedule(unit))
+        for pod in unit:
+            engine.bind_failed(pod)
+        kept.append(len(nominations(harness)))
+    assert kept == [2, 2, 2, 0]
+
+
 def test_after_a_restart_the_rest_of_a_gang_goes_before_older_pods_and_gangs():
     older = pod_group("old", 1, created=timestamp(1)), member("old", 0, cpu=4), make_pod("loose", cpu=4)
     harness = cluster(*older, member("g", 1, cpu=4), member("g", 0, cpu=4, node="n0"), pod_group("g", 2))

@@ -151,11 +151,25 @@ def test_a_preemptor_whose_binding_is_refused_waits_longer_after_each_eviction()
         harness.add(replacement := make_pod(f"low-{number}", node="n1", cpu=4))
         engine.evictions_over(attempt(engine))
         harness.remove(replacement)
+        while harness.cluster.nominated_node(P):
+            (placed,) = attempt(engine)
+            engine.bind_failed(placed.pod)
+            harness.advance(wait := engine.queue.next_due() - harness.cluster.now())
+        waits.append(wait)
+    assert waits == [8, 10, 16, 64, 256, 1024, 3600, 3600]
+
+
+def test_a_preemptor_keeps_its_room_through_three_failed_bindings(preempting):
+    harness = preempting(NODES[0], filler("n1"), P)
+    engine, kept = engine_of(harness), []
+    engine.evictions_over(attempt(engine))
+    harness.remove(filler("n1"))
+    for _ in range(4):
+        harness.advance(10)
         (placed,) = attempt(engine)
         engine.bind_failed(placed.pod)
-        waits.append(engine.queue.next_due() - harness.cluster.now())
-        harness.advance(waits[-1])
-    assert waits == [1, 4, 16, 64, 256, 1024, 3600, 3600]
+        kept.append([pod.name for pod in harness.cluster.nominees_on("n1")])
+    assert kept == [["p"], ["p"], ["p"], []]
 
 
 def test_after_a_refused_eviction_other_victims_are_sought(preempting):

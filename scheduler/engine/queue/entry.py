@@ -33,6 +33,8 @@ class Entry:
     """Its spec or metadata changed after its latest attempt began."""
     rounds: Counter[str] = field(default_factory=Counter)
     """How often each plugin has had pods evicted for it."""
+    was_nominated: bool = False
+    """Whether it had a nomination when it was last assumed."""
     key: tuple[float, ...] = ()
     """Its sort key, as of when it last became active or began to back off."""
     rejectors: Collection[str] = ()
