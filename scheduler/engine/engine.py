@@ -1,6 +1,5 @@
 """The scheduler without any I/O. The daemon, `explain`, `simulate` and the test harness all drive it."""
 
-import math
 from collections.abc import Callable, Collection, Generator, Hashable, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -10,16 +9,17 @@ from typing import NamedTuple
 from scheduler.cache.cache import Cache, Clock
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.gangs.pending import PendingGangs
-from scheduler.engine.gangs.search import schedule_gang
+from scheduler.engine.gangs.schedule import schedule_gang
 from scheduler.engine.holds import HoldKeeper
-from scheduler.engine.observer import Observer, PluginError, Step
+from scheduler.engine.observer import Observer, PluginError
 from scheduler.engine.preemption.attempt import PreemptionLimits
 from scheduler.engine.preemption.guard import NominationGuard
 from scheduler.engine.profile import Profile
 from scheduler.engine.queue import Entry, Queue, State
 from scheduler.engine.queue.unschedulable import AnyChange, UnschedulablePods
+from scheduler.engine.queue_plugins import QueuePlugins
 from scheduler.engine.results import ExtenderResult, Placement, ScheduleResult, Unplaced
-from scheduler.framework import Change, Cluster, Event, FairSharePlugin, HoldPlugin, Mask, Plugin, Pod
+from scheduler.framework import Change, Cluster, Event, HoldPlugin, Mask, Pod
 from scheduler.framework.cluster import declare_indexes
 from scheduler.model.kinds import AnyObject
 
@@ -27,7 +27,7 @@ from scheduler.model.kinds import AnyObject
 _SPARED_SECONDS = 30.0
 # A nominee whose attempts keep ending in errors gives its room up after this many.
 _ERRORS_WHILE_NOMINATED = 3
-# For a pod that keeps evicting others and then cannot be bound.
+# The longest backoff of a pod that keeps evicting others and then cannot be bound.
 _LONGEST_PAUSE_SECONDS = 3600
 _HOLDS_SECONDS = 1.0
 _NODE_CHANGES = frozenset(
@@ -41,13 +41,6 @@ class Backlog(NamedTuple):
     pods: Mapping[State, int]
     assumed: int
     longest_wait: float
-
-
-class Gate(NamedTuple):
-    """What keeps a pod out of the queue."""
-
-    plugin: Plugin
-    reason: str
 
 
 class Engine:
@@ -85,13 +78,15 @@ class Engine:
         guard = NominationGuard(self.cache, lambda pod: self.cycle_of(pod).filters, observer)
         self.cycles = {profile.name: Cycle(self.cache, profile, guard, random, observer) for profile in profiles}
         self._unschedulable = UnschedulablePods(self.cluster, observer)
-        self._fair_share = next((each for each in self.plugins.values() if isinstance(each, FairSharePlugin)), None)
+        self.queue_plugins = asked = QueuePlugins(
+            self.cache, self.cluster, self.profiles, self.plugins, lambda pod: self.gangs.gang_of(pod), observer
+        )
         self.queue = Queue(
             clock=clock,
             unschedulable=self._unschedulable,
-            sort_key=self._sort_key,
-            share=self._share if self._fair_share else None,
-            gated_by=lambda pod: gate.plugin if (gate := self.gate_of(pod)) else None,
+            sort_key=asked.sort_key,
+            share=asked.share if asked.fair_share else None,
+            gated_by=lambda pod: gate.plugin if (gate := asked.gate_of(pod)) else None,
             backoff=backoff,
             observer=observer,
         )
@@ -358,13 +353,13 @@ class Engine:
 
     def _add_unschedulable(self, entry: Entry, result: Unplaced, *, alone: bool) -> None:
         pod, plugins = entry.pod, self.cycle_of(entry.pod).profile.plugins
-        # Their order decides the order in which pods wake, which must be the same in every run of `simulate`.
+        # The rejectors are sorted so that pods wake in the same order in every run of `simulate`.
         rejectors = dict.fromkeys(plugins.get(name, self._any_change) for name in sorted(result.rejectors))
         group_key: Hashable = pod.uid
         if not alone:
             group_key = self.gangs.key(pod)
         elif not result.plan and not entry.rounds and all(plugin.judges_by_shape for plugin in rejectors):
-            group_key = self.shape_of(pod, rejectors)
+            group_key = self.queue_plugins.shape_of(pod, rejectors)
         times = [*self._spared.values(), *([result.retry_at] if result.retry_at else [])]
         self.queue.add_unschedulable(
             entry,
@@ -374,17 +369,6 @@ class Engine:
             may_help=result.may_help,
             until=min(times, default=None),
         )
-
-    def shape_of(self, pod: Pod, plugins: Collection[Plugin]) -> Hashable:
-        """If these plugins judge by shape, they give the same answer to all pods for which this is equal."""
-        with suppress(PluginError), Step(self.observer, "QueueingHint") as step:
-            keys = set()
-            for plugin in plugins:
-                step.running(plugin)
-                if (key := plugin.shape_key(pod, self.cluster)) is not None:
-                    keys.add((plugin.name, key))
-            return self.cache.shape_of(pod, plugins), frozenset(keys)
-        return pod.uid
 
     def still_fits(self, pod: Pod) -> bool:
         """Whether an assumed pod may be bound. Its filters run again if its node has changed since it was chosen."""
@@ -423,7 +407,7 @@ class Engine:
                     self.cache.nominate(self.queue.entries[uid].pod, "")
             elif len(gang.placed) < gang.min_members:
                 self.cache.nominate(entry.pod, assumed.node_name)
-        # Its victims' replacements will take the room, so each further try would cost new victims.
+        # A preemptor loses its room to its victims' replacements, so each further try would cost new victims.
         seconds = min(4 ** (entry.rounds.total() - 1), _LONGEST_PAUSE_SECONDS) if error and entry.rounds else 0
         self.queue.retry(entry, error=error, at_least=seconds)
 
@@ -457,31 +441,3 @@ class Engine:
             entry = self.queue.entries.get(uid)
             if entry and entry.state is State.UNSCHEDULABLE and any(pod.uid in staying for pod in nomination.awaited):
                 self.queue.release(entry, "ForceActivate")
-
-    def _sort_key(self, entry: Entry) -> tuple[float, ...]:
-        """The profile's order, but members of a partly placed gang go first among pods with an equal first key."""
-        plugin, gang = self.cycle_of(entry.pod).profile.queue_sort, self.gangs.gang_of(entry.pod)
-        first, rest = float("inf"), [entry.queued_at]
-        with suppress(PluginError), Step(self.observer, "QueueSort") as step:
-            step.running(plugin)
-            first, *rest = map(float, plugin.sort_key(entry.pod, entry.queued_at, self.cluster))
-        return first, not (gang and 0 < len(gang.placed) < gang.min_members), *rest
-
-    def _share(self, namespace: str) -> float:
-        assert self._fair_share
-        with suppress(PluginError), Step(self.observer, "FairShare") as step:
-            step.running(self._fair_share)
-            return float(self._fair_share.share(namespace, self.cluster))
-        return math.inf
-
-    def gate_of(self, pod: Pod) -> Gate | None:
-        """The first PreEnqueue plugin that holds the pod back, or that fails."""
-        for plugin in self.cycle_of(pod).profile.pre_enqueue:
-            try:
-                with Step(self.observer, "PreEnqueue") as step:
-                    step.running(plugin)
-                    if (reason := plugin.pre_enqueue(pod, self.cluster)) is not None:
-                        return Gate(plugin, str(reason))
-            except PluginError as error:
-                return Gate(plugin, str(error))
-        return None

@@ -108,9 +108,9 @@ class Failures:
             others = [
                 plugins[name] for name in rejectors & plugins.keys() if plugins[name] is not profile.gang_plugin(pod)
             ]
-            return gang, self._engine.shape_of(pod, others)
+            return gang, self._engine.queue_plugins.shape_of(pod, others)
         if all(name in plugins and plugins[name].judges_by_shape for name in rejectors):
-            return rejectors, self._engine.shape_of(pod, [plugins[name] for name in rejectors])
+            return rejectors, self._engine.queue_plugins.shape_of(pod, [plugins[name] for name in rejectors])
         return pod.uid
 
     def add(self, result: Unplaced) -> None:

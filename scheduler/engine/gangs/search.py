@@ -1,6 +1,6 @@
-"""Schedules the waiting members of a gang, which get nodes together or not at all."""
+"""Decides which areas, orders of members and victims a gang tries, and when it gives up."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -10,16 +10,15 @@ import numpy as np
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.gangs.backtracking import Backtracking
 from scheduler.engine.gangs.bounds import Bounds, Partition, find_demands
-from scheduler.engine.gangs.draft import Draft, Outdated, Scope, Sliced
+from scheduler.engine.gangs.draft import Draft, Scope, Sliced
+from scheduler.engine.gangs.filling import Filler
 from scheduler.engine.gangs.losses import Losses
 from scheduler.engine.gangs.members import Members
 from scheduler.engine.gangs.outcomes import nominations, rejections
-from scheduler.engine.gangs.pending import PendingGangs
-from scheduler.engine.gangs.victims import settle_victims
 from scheduler.engine.gangs.waking import WakeTest
 from scheduler.engine.preemption.attempt import PreemptionLimits
-from scheduler.engine.results import ExtenderResult, GangPlacement, ScheduleResult, Unplaced
-from scheduler.framework import Area, Gang, Plugin, Pod, Refusal, VictimLimitPlugin
+from scheduler.engine.results import GangPlacement, ScheduleResult, Unplaced
+from scheduler.framework import Area, Gang, Plugin, Pod, VictimLimitPlugin
 
 # No further greedy try begins after this many cycles, plus a few for each member.
 _BASE_CYCLES = 2000
@@ -28,54 +27,8 @@ _CYCLES_PER_MEMBER = 4
 _REORDERINGS = 3
 _BACKTRACKING_CYCLES = 3000
 _BACKTRACKING_MEMBERS = 64
-# How often a placement that was made in slices is checked and mended before the attempt fails.
-_CHECKS = 8
 # How many further tries look for cheaper victims, once a placement has been found that breaks other gangs.
 _CHEAPER_TRIES = 16
-
-
-def schedule_gang(
-    unit: Sequence[Pod],
-    gang: Gang | Refusal,
-    cycle: Cycle,
-    gangs: PendingGangs,
-    limits: PreemptionLimits | None,
-    extenders: Mapping[str, ExtenderResult],
-    should_pause: Callable[[], bool],
-) -> Sliced[list[ScheduleResult]]:
-    """`unit` is what `PendingGangs.unit_of` gives, and `extenders` is by pod UID. Raises PluginError.
-
-    It yields, with no trial open, soon after `should_pause` says so. The cluster may then change before it goes on.
-    """
-    first, plugin = unit[0], cycle.profile.gang_plugin(unit[0])
-    assert plugin
-    if isinstance(gang, Gang) and len(gang.placed) + len(unit) < gang.min_members:
-        gang = Refusal(f"gang {gang.name} is waiting until {gang.min_members} of its pods exist and are ungated")
-    if isinstance(gang, Refusal):
-        cycle.cache.focus(first)
-        message = " ".join([f"{gang.reason}.", *held]) if (held := cycle.held_for(first)) else gang.reason
-        return [Unplaced(pod=pod, message=message, rejectors=frozenset([plugin.name])) for pod in unit]
-    areas = gangs.areas(gang, unit)
-    limits = limits and replace(limits, spared={*limits.spared, *(member.uid for member in gang.placed)})
-    if len(gang.placed) >= gang.min_members:
-        # A spare member may go to any of the areas. There are several only while no member is in one.
-        if len(areas) > 1:
-            areas = [Area("domains", np.logical_or.reduce([area.nodes for area in areas]))]
-        return [cycle.schedule(first, limits, extenders.get(first.uid), next(iter(areas), None))]
-    try:
-        with Draft(cycle, extenders, gangs.changes, should_pause) as draft:
-            draft.rejectors.add(plugin.name)
-            gang = replace(gang, placed=tuple(gang.placed))
-            search = GangSearch(cycle, gangs, gang, Members(unit, cycle, extenders), areas, limits, draft)
-            return (yield from search.run())
-    except _Overtaken as error:
-        return [Unplaced(pod=pod, message=str(error), error=True) for pod in unit]
-    except Outdated:
-        return [Unplaced(pod=pod, message="its gang changed during the search", stale=True) for pod in unit]
-
-
-class _Overtaken(Exception):
-    """Other pods took the gang's room before every check."""
 
 
 class _Try(NamedTuple):
@@ -95,23 +48,17 @@ class GangSearch:
     """
 
     cycle: Cycle
-    gangs: PendingGangs
     gang: Gang
     members: Members
     areas: Sequence[Area]
     limits: PreemptionLimits | None
     draft: Draft
-    _best: GangPlacement | None = field(default=None, init=False)
-    """The failed try that placed the most members."""
+    filler: Filler
     _nearest: tuple[float, _Try] | None = field(default=None, init=False)
     """Of the tries that arithmetic ruled out, the one that could place the most, with that number."""
     _strongest: PreemptionLimits | None = field(default=None, init=False)
     _last_cycle: int = field(default=0, init=False)
     _cut_short: bool = field(default=False, init=False)
-
-    @property
-    def _needed(self) -> int:
-        return self.gang.min_members - len(self.gang.placed)
 
     def run(self) -> Sliced[list[ScheduleResult]]:
         """A result for every member, except for spare ones that found no node: those are tried again alone."""
@@ -119,7 +66,7 @@ class GangSearch:
             return results
         if self.limits and self.cycle.profile.post_filters:
             self._last_cycle = 0
-            for pods in self.members.preemptors(self._needed):
+            for pods in self.members.preemptors(self.filler.needed):
                 limits = replace(self.limits, below_priority=min(pod.priority for pod in pods), unit=pods)
                 self._strongest = self._strongest or limits
                 if results := (yield from self._search(pods, limits)):
@@ -128,7 +75,7 @@ class GangSearch:
                     break
         # Only a try can say which member is stopped, and by what.
         nearest = self._nearest
-        if nearest and (self._best is None or nearest[0] > len(self._best.placed)):
+        if nearest and (self.filler.best is None or nearest[0] > len(self.filler.best.placed)):
             results = yield from self._greedily(nearest[1])
         return results or self._reject()
 
@@ -145,10 +92,10 @@ class GangSearch:
         def first_try(number: int) -> _Try:
             rooms = zip(bounds.demands, bounds.room, strict=True)
             slack = {pod.uid: room[number] - len(demand.pods) for demand, room in rooms for pod in demand.pods}
-            order = self.members.ordered(pods, self._needed, lambda pod: (slack[pod.uid], -sizes[pod.uid]))
+            order = self.members.ordered(pods, self.filler.needed, lambda pod: (slack[pod.uid], -sizes[pod.uid]))
             return _Try(Scope(self.areas[number], limits), order)
 
-        if (short := bounds.most < self._needed).any():
+        if (short := bounds.most < self.filler.needed).any():
             draft.rejectors |= bounds.enforcers
             number = int(np.where(short, bounds.most, -1).argmax())
             if self._nearest is None or bounds.most[number] > self._nearest[0]:
@@ -187,11 +134,11 @@ class GangSearch:
         yield first
         seen.add(members.kinds_of(order))
         for _ in range(_REORDERINGS):
-            order = members.ordered(order, self._needed, lambda pod: (pod in draft,))
+            order = members.ordered(order, self.filler.needed, lambda pod: (pod in draft,))
             if (kinds := members.kinds_of(order)) not in seen:
                 seen.add(kinds)
                 yield first._replace(pods=order)
-        order = members.ordered(first.pods, self._needed, lambda pod: (sizes[pod.uid],))
+        order = members.ordered(first.pods, self.filler.needed, lambda pod: (sizes[pod.uid],))
         if members.kinds_of(order) not in seen:
             yield first._replace(pods=order)
         for key, tied in members.ties(first.pods):
@@ -206,7 +153,7 @@ class GangSearch:
         partition = Partition(rows, domains.take(rows), int(domains.max(initial=0)) + 1)
         bounds = self._bounds(tied, partition, first.scope.limits)
         self.draft.rejectors |= bounds.enforcers
-        enough = np.flatnonzero(bounds.most >= max(self._needed - (len(first.pods) - len(tied)), 1))
+        enough = np.flatnonzero(bounds.most >= max(self.filler.needed - (len(first.pods) - len(tied)), 1))
         names = {int(domains[row]): topology.describe(row) for row in rows.tolist()}
         for domain in enough.take(np.argsort(-np.sum(bounds.room, axis=0).take(enough), kind="stable")).tolist():
             part = Area(names[domain], nodes & (domains == domain))
@@ -228,7 +175,7 @@ class GangSearch:
                 self._cut_short = True
                 break
             self._begin(scope)
-            search = Backtracking(self.cycle, draft, self.members, pods, self._needed)
+            search = Backtracking(self.cycle, draft, self.members, pods, self.filler.needed)
             if (yield from search.run(last - draft.cycles)) and (results := (yield from self._finish(pods))):
                 return results
             self._cut_short |= search.gave_up
@@ -236,7 +183,7 @@ class GangSearch:
 
     def _finish(self, pods: Sequence[Pod]) -> Sliced[list[ScheduleResult] | None]:
         """Adds the members that fit to the draft, and gives the results if those are enough."""
-        found = yield from self._complete(pods)
+        found = yield from self.filler.complete(pods)
         # An extender approves the victims that it was shown, so the search must arrive at the same ones again.
         if found and found.plans and not self.draft.extenders_approve_victims:
             found = yield from self._cheapest(found, pods)
@@ -262,11 +209,11 @@ class GangSearch:
             tried.add((other.area.name, first))
             if first and other.limits:
                 self._begin(replace(other, limits=replace(other.limits, among=first)))
-                yield from self._fill(pods)
+                yield from self.filler.fill(pods)
                 draft.scope = replace(draft.scope, limits=replace(other.limits, unit=[*other.limits.unit]))
             else:
                 self._begin(other)
-            result = yield from self._complete(pods)
+            result = yield from self.filler.complete(pods)
             draft.clear()
             if result and (losses := Losses(result, self.cycle)).cost < best.cost:
                 best, scope = losses, draft.scope
@@ -274,7 +221,7 @@ class GangSearch:
             return found
         self._begin(scope)
         draft.restore(best.found)
-        return (yield from self._complete(pods))
+        return (yield from self.filler.complete(pods))
 
     def _other_choices(self, best: Losses, scope: Scope, pods: Sequence[Pod]) -> Iterator[tuple[Scope, frozenset[str]]]:
         """Where to try again, and whom to evict before all others: other gangs in this area, and then other areas."""
@@ -282,82 +229,16 @@ class GangSearch:
         assert limits
         everywhere = self._bounds(pods, self._partition(), limits)
         here = Bounds(cycle, everywhere.demands, Partition.of([self.draft.current(scope.area.nodes)]))
-        for first in best.better_to_break(here, self._needed, everywhere.removable):
+        for first in best.better_to_break(here, self.filler.needed, everywhere.removable):
             yield scope, first
         for area, most in zip(self.areas, everywhere.most, strict=True):
-            if most >= self._needed and area.name != scope.area.name:
+            if most >= self.filler.needed and area.name != scope.area.name:
                 yield Scope(area, limits), frozenset()
-
-    def _complete(self, pods: Sequence[Pod]) -> Sliced[GangPlacement | None]:
-        """Adds the members that fit to the draft. If those are enough, gives them checked and with their victims."""
-        draft = self.draft
-        blocked = yield from self._fill(pods)
-        for _ in range(_CHECKS):
-            if len(draft) < self._needed or not draft.unchecked:
-                break
-            # The check gets a slice of its own, and what it drops is placed again in that slice if time allows.
-            choices = yield from draft.put_down()
-            draft.scope = replace(draft.scope, area=self._area_now())
-            draft.check(choices)
-            if len(draft) < self._needed:
-                blocked = yield from self._fill(pods)
-        found = draft.result(blocked)
-        if len(draft) < self._needed:
-            if self._best is None or len(found.placed) > len(self._best.placed):
-                self._best = found
-            return None
-        if draft.unchecked:
-            raise _Overtaken(
-                f"gang {self.gang.name} fits, but other pods took its room {_CHECKS} times during the search"
-            )
-        if not found.plans:
-            return found
-        settled = settle_victims(draft, self.cycle)
-        draft.clear()
-        return settled
-
-    def _area_now(self) -> Area:
-        """The draft's area as the gang's plugin gives it now. Raises Outdated."""
-        gang, old = self.gangs.ask(self.members.pods[0]), self.draft.scope.area
-        if not isinstance(gang, Gang) or gang.min_members != self.gang.min_members:
-            raise Outdated
-        if {pod.uid for pod in gang.placed} != {pod.uid for pod in self.gang.placed}:
-            raise Outdated
-        if not (areas := [area for area in self.gangs.areas(gang, self.members.pods) if area.name == old.name]):
-            raise Outdated
-        return max(areas, key=lambda area: np.count_nonzero(area.nodes & self.draft.current(old.nodes)))
-
-    def _fill(self, pods: Sequence[Pod]) -> Sliced[Unplaced | None]:
-        """Places as many members as fit, and preempts for those that are then missing. Returns the first left out."""
-        draft = self.draft
-        blocked = yield from self._place_each(pods, preempting=False)
-        # A member may have affinity to one that comes after it, so repeat for as long as that places any.
-        while len(draft) < self._needed:
-            if before := len(draft):
-                blocked = yield from self._place_each(pods, preempting=False)
-            if len(draft) == before and draft.scope.limits:
-                blocked = yield from self._place_each(pods, preempting=True)
-            if len(draft) == before:
-                break
-        return blocked
-
-    def _place_each(self, pods: Sequence[Pod], *, preempting: bool) -> Sliced[Unplaced | None]:
-        """Once a member fails, others of its kind are not tried."""
-        draft, blocked, failed = self.draft, None, set[Hashable]()
-        for pod in pods:
-            alike = self.members.kind[pod.uid], self.cycle.cache.nominated_node(pod.uid)
-            if pod in draft or alike in failed or (preempting and len(draft) >= self._needed):
-                continue
-            yield from draft.pause_if_due()
-            if isinstance(result := draft.add(pod, preempting=preempting), Unplaced):
-                blocked = blocked or result
-                failed.add(alike)
-        return blocked
 
     def _reject(self) -> list[ScheduleResult]:
         self.draft.clear()
         unplaced = partial(self._unplaced(self._strongest), stale=self.draft.stale)
-        return rejections(self.gang, self.members.pods, self._best, unplaced, cut_short=self._cut_short)
+        return rejections(self.gang, self.members.pods, self.filler.best, unplaced, cut_short=self._cut_short)
 
     def _unplaced(self, limits: PreemptionLimits | None) -> partial[Unplaced]:
         """Makes results that wake the gang when it could fit, by evicting within `limits` if there are any."""
@@ -365,10 +246,12 @@ class GangSearch:
         may_help = None
         if not (limits and self.cycle.post_filters.reclaimable(pods[:1], limits) is not None):
             bounds = self._bounds(pods, self._partition(), limits)
-            if (bounds.most < self._needed).any():
+            if (bounds.most < self.filler.needed).any():
                 draft.rejectors |= bounds.enforcers
             rules = self._victim_rules() if limits else []
-            may_help = WakeTest(self.cycle, bounds, needed=self._needed, rejectors=draft.rejectors, victim_rules=rules)
+            may_help = WakeTest(
+                self.cycle, bounds, needed=self.filler.needed, rejectors=draft.rejectors, victim_rules=rules
+            )
         # No event wakes a pod in flight, so those between the slices are tested here.
         missed = any(may_help is None or may_help(event) for event in draft.events)
         retry_at = self.cycle.cache.clock() if missed else None

@@ -96,7 +96,7 @@ class _Explainer:
             certain = self._cluster.certain and not self._subject.unchecked
             report.verdict = "does-not-fit" if not fits else "fits" if certain else "unknown"
         if not self._subject.pod.node_name:
-            gate, fits = self._engine.gate_of(self._pod), bool(fits) and not self._only_node
+            gate, fits = self._engine.queue_plugins.gate_of(self._pod), bool(fits) and not self._only_node
             report.waiting += other_causes(self._subject, self._engine.cluster, gate, fits=fits)
 
     def _schedule(self) -> bool | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scheduler.config.errors import closest
-from scheduler.engine.engine import Gate
+from scheduler.engine.queue_plugins import Gate
 from scheduler.framework import Cluster
 from scheduler.model.resource import STORAGE_CLASSES
 from scheduler.offline.explain.question import Subject

@@ -109,7 +109,7 @@ class _Turns:
 
     def play(self, queue: Sequence[Entry]) -> None:
         for entry in self._engine.queue.entries.values():
-            if entry.state is State.GATED and (gate := self._engine.gate_of(entry.pod)):
+            if entry.state is State.GATED and (gate := self._engine.queue_plugins.gate_of(entry.pod)):
                 self.causes[entry.pod.uid] = Cause("gated", gate.reason, gate.plugin.name)
         for entry in queue:
             # A spare member of a gang may get no result when the gang is placed, and is then tried alone.

@@ -126,7 +126,7 @@ class Simulator:
                     self._unplaced(outcome)
             progress("Scheduling", len(tried), len(self._results))
         for entry in self._engine.queue.entries.values():
-            if entry.state is State.GATED and (gate := self._engine.gate_of(entry.pod)):
+            if entry.state is State.GATED and (gate := self._engine.queue_plugins.gate_of(entry.pod)):
                 self._results[entry.pod.uid].message = gate.reason
         waiting = (entry.pod for entry in self._engine.queue.entries.values() if entry.state is not State.IN_FLIGHT)
         if unbound := [why for pod in waiting for why in unbound_claims(pod, self._cluster)]:
