@@ -19,7 +19,7 @@ log = structlog.get_logger()
 # Looking for a holder sorts the queue, so it is done once a second, and a second later for each this many pods.
 _PODS_PER_SECOND = 500
 _PLANS_PER_SCAN = 20
-# The clock moves during a scan only in the daemon.
+# This limit applies only in the daemon, since elsewhere the clock stands still during a scan.
 _PLANNING_SECONDS_PER_SCAN = 0.25
 _SECONDS_UNTIL_REPLANNED = 10.0
 _PAUSE_PER_PLANNING_SECOND = 60

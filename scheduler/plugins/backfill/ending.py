@@ -23,7 +23,7 @@ _BY_CONTROLLER = {
     "ReplicaSet": Ends.RARELY,
     "ReplicationController": Ends.RARELY,
     "StatefulSet": Ends.RARELY,
-    # These come back to the same node.
+    # A DaemonSet's pod or a static pod is replaced on the same node.
     "DaemonSet": Ends.NEVER,
     "Node": Ends.NEVER,
 }

@@ -62,7 +62,7 @@ class Holder:
         self._draining = True
         self.hold = Hold(plan.pods, self._applies_to, self._describe())
         self.follow(unit)
-        # Their own messages then say what they hold.
+        # The pods are tried again, so that their PodScheduled messages name the room that is held for them.
         for pod in plan.pods:
             self._waiting.wake(pod)
 

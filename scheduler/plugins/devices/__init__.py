@@ -111,7 +111,8 @@ class DynamicResources(
 
     def filter(self, placement: Placement, cluster: Cluster, nodes: Mask) -> Iterable[Rejection]:
         found = placement.rejections(nodes)
-        # Its PreBind would fail again, a victim's successor would take the device, and the pod would evict that too.
+        # A pod whose PreBind was refused must not preempt. PreBind would fail again, a victim's replacement would
+        # take the device, and the pod would evict that too.
         return (replace(each, resolvable=False) for each in found) if placement.was_refused else found
 
     def pre_score(self, pod: Pod, cluster: Cluster) -> Placement | Skip:

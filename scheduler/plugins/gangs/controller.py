@@ -17,7 +17,7 @@ Action = Callable[[], Awaitable[None]]
 
 PASS_SECONDS = 0.5
 _CALLS_AT_ONCE = 8
-# A call that takes longer than this stops counting towards that limit.
+# A call that takes longer than this stops counting towards `_CALLS_AT_ONCE`.
 _SLOW_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 60
 

@@ -128,7 +128,7 @@ class Run:
 
     def add_finished(self, pod: FinishedPod) -> None:
         if (name := controller_of(pod)) not in self._controllers:
-            # Nobody saw it arrive, so only the timestamps can say which run it was in.
+            # Berth never saw this controller's pods unfinished, so only timestamps can say which run they were in.
             self._controllers[name], self.settled = _Controller(), False
         controller, owner = self._controllers[name], pod.controller
         (controller.succeeded if pod.succeeded else controller.failed).add(pod.uid)
