@@ -50,16 +50,10 @@ def explain(
     from scheduler.cli.explain_page import print_explanation
     from scheduler.cli.page import print_json, progress_bar
     from scheduler.offline import explain as offline
-    from scheduler.offline.rules import RuleSource
 
-    with reading_cluster(config, kubeconfig, context, plugin) as (settings, access), progress_bar() as bar:
+    reading = reading_cluster(config, kubeconfig, context, plugin, installed, run_installed_plugins)
+    with reading as (source, access), progress_bar() as bar:
         bar("Reading the cluster", 0, None)
-        source = RuleSource(
-            config=settings.config,
-            plugins=settings.plugin,
-            installed=installed,
-            run_installed_plugins=run_installed_plugins,
-        )
         report, warnings = offline.explain(
             offline.Question(access=access, source=source, name=pod, file=filename, namespace=namespace, node=node)
         )

@@ -41,16 +41,10 @@ def pending(
     from scheduler.cli.page import print_json, progress_bar
     from scheduler.cli.pending_page import print_backlog
     from scheduler.offline import pending as offline
-    from scheduler.offline.rules import RuleSource
 
-    with reading_cluster(config, kubeconfig, context, plugin) as (settings, access), progress_bar() as bar:
+    reading = reading_cluster(config, kubeconfig, context, plugin, installed, run_installed_plugins)
+    with reading as (source, access), progress_bar() as bar:
         bar("Reading the cluster", 0, None)
-        source = RuleSource(
-            config=settings.config,
-            plugins=settings.plugin,
-            installed=installed,
-            run_installed_plugins=run_installed_plugins,
-        )
         report, warnings = offline.pending(access, source, namespace=namespace, everywhere=all_namespaces)
     print_warnings(warnings)
     if output is Output.JSON:

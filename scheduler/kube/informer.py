@@ -113,12 +113,11 @@ class Informer(Generic[T]):
                 pause = asyncio.sleep(max(self._backoff.next_delay(), min(asked or 0, 60)))
                 await (pause if listing and self._awaiting_list else self._until_relist_requested(pause))
 
-    async def relist(self) -> None:
-        """Return once a consistent list that began after this call has been applied. Needs `run` to be running."""
-        await self.request_list().wait()
-
     def request_list(self) -> asyncio.Event:
-        """The same without waiting. The informer is `behind` until the event is set."""
+        """Gives an event that is set once a consistent list that began after this call has been applied.
+
+        The informer is `behind` until then. Needs `run` to be running.
+        """
         applied = asyncio.Event()
         self._awaiting_list.append(applied)
         if self._interruptible is not None:

@@ -78,11 +78,9 @@ def tolerated_by(tolerations: tuple[Toleration, ...]) -> Callable[[Taint], bool]
     return tolerated
 
 
-def untolerated(
-    taints: Iterable[Taint], tolerations: tuple[Toleration, ...], effects: tuple[str, ...] = HARD_EFFECTS
-) -> list[Taint]:
+def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> list[Taint]:
     tolerated = tolerated_by(tolerations)
-    return [taint for taint in taints if taint.effect in effects and not tolerated(taint)]
+    return [taint for taint in taints if taint.effect in HARD_EFFECTS and not tolerated(taint)]
 
 
 class Node(msgspec.Struct, frozen=True, kw_only=True, eq=False, gc=False):

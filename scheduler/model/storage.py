@@ -16,7 +16,7 @@ from scheduler.model.selectors import (
     all_of,
 )
 
-_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
 class _Phase(Fields, frozen=True):
@@ -71,7 +71,7 @@ class Volume(Object, frozen=True):
 
     @property
     def class_name(self) -> str:
-        return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name)
+        return self.metadata.annotations.get(BETA_CLASS, self.spec.storage_class_name)
 
     @property
     def id(self) -> VolumeId | None:
@@ -115,7 +115,7 @@ class Claim(Object, frozen=True):
 
     @property
     def class_name(self) -> str:
-        return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name)
+        return self.metadata.annotations.get(BETA_CLASS, self.spec.storage_class_name)
 
     @property
     def bound(self) -> bool:

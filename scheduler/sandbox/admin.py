@@ -120,8 +120,8 @@ class Admin:
             if error.status != 404:
                 raise
 
-    async def delete_all(self, targets: Iterable[Manifest], *, grace_period: int | None = 0) -> None:
-        await concurrently(lambda target: self.delete(target, grace_period=grace_period), targets)
+    async def delete_all(self, targets: Iterable[Manifest]) -> None:
+        await concurrently(self.delete, targets)
 
     async def bind(self, pod: Manifest, node: str) -> None:
         """Place a pod as another scheduler would."""

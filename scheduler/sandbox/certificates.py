@@ -1,7 +1,6 @@
 """A throwaway certificate authority for one control plane."""
 
 import ipaddress
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -24,15 +23,15 @@ class Authority:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _name("berth-sandbox", ())
+        self._name = _name("berth-sandbox")
         signs_only = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
         request = self._request(self._name, self._key, ca=True).add_extension(signs_only, critical=True)
         self.certificate = self._sign(request, directory / "ca.crt")
 
-    def issue(self, user: str, *, groups: Sequence[str] = ()) -> KeyPair:
+    def issue(self, user: str) -> KeyPair:
         key = ec.generate_private_key(ec.SECP256R1())
         hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
-        request = self._request(_name(user, groups), key, ca=False)
+        request = self._request(_name(user), key, ca=False)
         request = request.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         key_file = self._directory / f"{user}.key"
         key_file.touch(mode=0o600)
@@ -63,6 +62,5 @@ class Authority:
         return path
 
 
-def _name(user: str, groups: Sequence[str]) -> x509.Name:
-    organizations = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in groups]
-    return x509.Name([*organizations, x509.NameAttribute(NameOID.COMMON_NAME, user)])
+def _name(user: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, user)])

@@ -123,9 +123,7 @@ class ControlPlane:
             *args,
         )
 
-    def start_kube_scheduler(
-        self, config: Mapping[str, Any] | None = None, *, args: Sequence[str] = (), log_file: Path | None = None
-    ) -> Process:
+    def start_kube_scheduler(self, config: Mapping[str, Any] | None = None, *, args: Sequence[str] = ()) -> Process:
         """Run kube-scheduler with these KubeSchedulerConfiguration fields. Leader election is off unless they say."""
         config = config or {}
         complete = {
@@ -138,7 +136,7 @@ class ControlPlane:
         path = self._new_file("kube-scheduler-config")
         path.write_text(json.dumps(complete))
         program = self._kubernetes_bin / "kube-scheduler"
-        return self._spawn(program, f"--config={path}", "--secure-port=0", *args, log_file=log_file)
+        return self._spawn(program, f"--config={path}", "--secure-port=0", *args)
 
     async def _start_etcd(self) -> None:
         self._etcd_url, peer_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -203,12 +201,12 @@ class ControlPlane:
 
             await self.apiserver.wait_until(ready, timeout=300.0)
 
-    def _spawn(self, program: Path, *args: str, log_file: Path | None = None, grace: float = 0.0) -> Process:
+    def _spawn(self, program: Path, *args: str, grace: float = 0.0) -> Process:
         # etcd reads ETCD_* as flags, and the others would find the surrounding cluster through KUBERNETES_*.
         env = {name: value for name, value in os.environ.items() if not name.startswith(("ETCD_", "KUBE"))}
         if platform.machine() in ("arm64", "aarch64"):
             env["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # etcd 3.4 asks for this.
-        process = Process([program, *args], log_file=log_file or self._new_file(f"{program.name}.log"), env=env)
+        process = Process([program, *args], log_file=self._new_file(f"{program.name}.log"), env=env)
         self._cleanup.callback(process.stop, grace=grace)
         return process
 

@@ -200,7 +200,7 @@ async def test_a_list_that_fails_half_way_deletes_nothing(admin, proxy, proxied)
     await admin.create_all(m.pod(name) for name in "abc")
     async with following(proxied, page_size=2) as mirror:
         proxy.on("GET", times=2, where=lambda request: "continue" in request.query).answer(503)
-        await mirror.informer.relist()
+        await mirror.informer.request_list().wait()
 
     assert mirror.calls == ["+a", "+b", "+c"]
 
@@ -223,7 +223,7 @@ async def test_relist_catches_up_with_a_watch_that_lags(admin, proxy, proxied):
         proxy.silence_watches()
         await admin.create(m.pod("a"))
 
-        await asyncio.gather(mirror.informer.relist(), mirror.informer.relist())
+        await asyncio.gather(mirror.informer.request_list().wait(), mirror.informer.request_list().wait())
 
         assert mirror.names() == ["a"]
         await admin.create(m.pod("b"))
@@ -238,7 +238,7 @@ async def test_relist_is_not_satisfied_by_a_list_that_began_earlier(admin, proxy
         proxy.on("WATCH").hold()
 
         asyncio.get_running_loop().call_soon(held.release)
-        await mirror.informer.relist()
+        await mirror.informer.request_list().wait()
 
         assert mirror.names() == ["late"]
 
@@ -251,7 +251,7 @@ async def test_bad_objects_are_skipped_and_their_deletion_is_honoured(admin, cli
             await admin.patch(m.pod("turns-bad"), BAD)
             await admin.create(m.pod("good"))
             await mirror.holds("good", "turns-bad")
-            await mirror.informer.relist()
+            await mirror.informer.request_list().wait()
             assert mirror.names() == ["good", "turns-bad"]
 
             await admin.delete(m.pod("turns-bad"))

@@ -75,7 +75,7 @@ class Audit:
                 tasks.create_task(informer.run())
 
     async def catch_up(self):
-        await asyncio.gather(*(informer.relist() for informer in self._informers))
+        await asyncio.gather(*(informer.request_list().wait() for informer in self._informers))
 
     def pods(self, namespace="default"):
         kind = {"apiVersion": "v1", "kind": "Pod"}  # Lists leave it out.

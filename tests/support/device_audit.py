@@ -46,7 +46,7 @@ class DeviceAudit:
 
     async def check(self, pods):
         """Each bound pod's claims are reserved for it, and have devices of its node."""
-        await self._informer.relist()
+        await self._informer.request_list().wait()
         for pod in (each for each in pods if each["spec"].get("nodeName")):
             meta, claims = pod["metadata"], self.claims(pod["metadata"]["namespace"])
             for name in claims_named_by(pod):

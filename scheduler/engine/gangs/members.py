@@ -6,9 +6,9 @@ from itertools import islice
 from scheduler.engine.cycle import Cycle
 from scheduler.engine.results import ExtenderResult
 from scheduler.framework import AffinityTerm, Pod, VictimLimitPlugin
+from scheduler.model.node import HOSTNAME
 
 _MOST_TIES = 4
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 def attracting_terms(pod: Pod) -> list[AffinityTerm]:
@@ -89,7 +89,7 @@ class Members:
                 if not use.template:
                     sharing.setdefault(use.claim_name, {})[pod.uid] = pod
         for users in islice((each for each in sharing.values() if len(each) > 1), _MOST_TIES):
-            yield _HOSTNAME, list(users.values())
+            yield HOSTNAME, list(users.values())
 
     def choices_matter(self, pods: Sequence[Pod]) -> bool:
         """False for identical members with rules on at most one topology key: any choice of nodes fits as many."""

@@ -7,10 +7,9 @@ import msgspec
 
 from scheduler.config.errors import Problem
 from scheduler.model.selectors import Selector
-from scheduler.model.storage import Claim, StorageClass, Volume
+from scheduler.model.storage import BETA_CLASS, Claim, StorageClass, Volume
 from scheduler.offline.manifests.manifest import Manifest
 
-_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _IS_DEFAULT = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
@@ -36,7 +35,7 @@ def apply_default_class(claims: Iterable[Manifest], classes: Iterable[Manifest])
     if defaults:
         newest = max(defaults, key=lambda each: (not each.stored, each.metadata.get("creationTimestamp", "")))
         for claim in claims:
-            if not claim.stored and _BETA_CLASS not in claim.metadata.get("annotations", {}):
+            if not claim.stored and BETA_CLASS not in claim.metadata.get("annotations", {}):
                 claim.body.setdefault("spec", {}).setdefault("storageClassName", newest.name)
 
 

@@ -77,11 +77,9 @@ def read_manifests(
     return reader.finish()
 
 
-def adopt(
-    objects: Iterable[Json], *, origin: str, namespace: str = "default", watched: Iterable[Resource] = ()
-) -> Reading:
+def adopt(objects: Iterable[Json], *, origin: str, watched: Iterable[Resource] = ()) -> Reading:
     """Reads objects that are in no file, such as a live cluster's. Messages name `origin` in place of a file."""
-    reader = _Reader(namespace, watched)
+    reader = _Reader("default", watched)
     reader.add_all(Document(body, origin) for body in objects)
     return reader.finish()
 
