@@ -196,6 +196,14 @@ def test_a_gang_keeps_to_one_domain(gang):
     assert (report.verdict, [node.name for node in report.nodes if not node.failures]) == ("fits", ["a1"])
 
 
+def test_a_gang_that_must_preempt_keeps_to_one_domain_too(gang):
+    group = pod_group("g", 2, annotations={"berth/topology-key": m.ZONE})
+    nodes = m.node("a1", zone="a"), m.node("b1", zone="b", cpu=2)
+    report = gang(2, group, *nodes, m.pod("low", node="a1", cpu=4, priority=-1))
+    assert [victim.name for victim in report.preemption.victims] == ["low"]
+    assert details(report)["b1"] == [f"node(s) were outside the gang's {m.ZONE}=a"]
+
+
 def test_a_gang_that_lacks_members_or_its_group_says_so(gang):
     assert "waiting until 3 of its pods exist" in gang(2, pod_group("g", 3), m.node("n1")).message
     assert '"g" not found' in gang(2, m.node("n1")).message

@@ -15,7 +15,7 @@ def nominations(
     plans = dict(found.plans)
     first = next(iter(plans.values()))
     times = (unplaced.keywords["retry_at"], *(plan.expires for plan in plans.values()))
-    unplaced = partial(unplaced, retry_at=min(filter(None, times), default=None))
+    unplaced = partial(unplaced, area=found.area, retry_at=min(filter(None, times), default=None))
     if any(plan.dry_run for plan in plans.values()):
         victims = [victim for plan in plans.values() for victim in plan.chosen.victims]
         whole = replace(first, candidates=[Candidate(found.area.name or "the cluster", victims)])
