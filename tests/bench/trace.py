@@ -198,7 +198,7 @@ def main(arguments=None):
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     waits = parser.add_argument_group("waits")
     waits.add_argument("--holders", type=int, nargs="+", default=[0, 1, 4], help="maxHolders, or 0 for no Backfill")
-    waits.add_argument("--stalled", type=int, default=1, help="stalledAfterSeconds, in hours")
+    waits.add_argument("--stalled", type=int, default=4, help="stalledAfterSeconds, in hours")
     waits.add_argument("--every", type=int, default=10, help="use every this many of the nodes")
     waits.add_argument("--hours", type=float, default=24, help="of simulated time to measure")
     waits.add_argument("--longest", type=int, default=4, help="hours to which longer run times are cut")

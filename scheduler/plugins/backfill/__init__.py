@@ -35,7 +35,7 @@ class Backfill(HoldPlugin):
 
     class Args(PluginArgs):
         reserve_after_seconds: int = Field(default=60, ge=0, le=10**9)
-        stalled_after_seconds: int = Field(default=3600, ge=1, le=10**9)
+        stalled_after_seconds: int = Field(default=4 * 3600, ge=1, le=10**9)
         max_holders: int = Field(default=1, ge=1, le=100)
 
     args: Args
