@@ -114,6 +114,13 @@ def is_valid(picks, earlier):
     within = all(
         max(each.values(), default=0) <= most for each, most in ((whole, 1), (taken, CAPACITY), (drawn, COUNTER))
     )
+    watched = set()
+    for _, option, devices in picks:
+        names = {device.name for device in devices if not device.shareable}
+        if option.admin:
+            watched |= names
+        elif names & watched:
+            return False
     return within and all(_holds(rule, claim, picks) for claim, _, _ in picks for rule in claim.constraints)
 
 

@@ -268,6 +268,13 @@ def test_admin_access_takes_a_device_in_use_and_occupies_none():
     assert "1 is in use by default/user" in rig.details(rig.ask("second"))["n1"]
 
 
+@pytest.mark.parametrize(("order", "placed"), [(["user", "monitor"], {"p": "n1"}), (["monitor", "user"], {})])
+def test_one_pods_claims_share_a_device_only_if_admin_access_comes_last(order, placed):
+    rig = Rig(n1=gpus(1))
+    rig.add(d.claim("user"), d.claim("monitor", d.request(adminAccess=True)), make_pod("p", **d.using(*order)))
+    assert rig.run() == placed
+
+
 def test_shares_are_rounded_up_and_never_exceed_the_capacity():
     rig = Rig(n1=[shared(default="1Gi", validRange={"min": "1Gi", "step": "2Gi"})])
     for name, request in ("a", share("2Gi")), ("b", share("4Gi")), ("c", share("2Gi")), ("e", d.request()):

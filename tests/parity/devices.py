@@ -4,6 +4,7 @@ Each of Berth's allocations is checked by rules that share no code with it, and 
 validates it and both schedulers meet it in later decisions.
 """
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -130,9 +131,14 @@ class _Cluster:
     def _is_misjudged(self, claims, answers):
         """The one listed difference. An exhaustive search must side with Berth on every node in dispute."""
         subrequests = (option for claim in claims for options in claim.requests if options[1:] for option in options)
-        disputed = answers.theirs.feasible ^ answers.ours.feasible
-        fitting = {node for node in disputed if best_options(claims, self._within_reach(node), self._in_use())}
-        return disputed and any(not each.count for each in subrequests) and fitting == disputed & answers.ours.feasible
+        if all(each.count for each in subrequests):
+            return False
+        fitting = {node for node in self._zones if best_options(claims, self._within_reach(node), self._in_use())}
+        if disputed := answers.theirs.feasible ^ answers.ours.feasible:
+            return fitting & disputed == disputed & answers.ours.feasible
+        # Only the reasons differ, on nodes that an allocated claim rules out anyway.
+        counted = re.search(r"(\d+) cannot allocate all claims", _summary(answers.ours)[1])
+        return (int(counted[1]) if counted else 0) == len(self._zones) - len(fitting)
 
     def _within_reach(self, node):
         return [each for devices, nodes in self._pools.values() if node in nodes for each in devices]

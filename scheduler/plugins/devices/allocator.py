@@ -60,6 +60,7 @@ class Allocator:
         self.specs = tuple(map(spec_of, claims))
         self.requests = [(number, each) for number, spec in enumerate(self.specs) for each in spec.requests]
         """Each with the number of its claim."""
+        self._admin_claims = {number for number, each in self.requests if each.options[0].admin}
         if index.matcher.resume():
             index.versions.touch()
         self.matches: dict[Option, Matches] = {}
@@ -257,7 +258,8 @@ class Allocator:
         device, usage = self.index.inventory.devices[slot], self.usage
         if option.admin and not device.shareable:
             return Candidate(device, ((slot, claim),), {}, {})
-        tokens: tuple[Hashable, ...] = (slot, (slot, claim))
+        # As in kube-scheduler, it cannot have what this claim or an earlier one of the pod takes with admin access.
+        tokens: tuple[Hashable, ...] = (slot, *((slot, each) for each in self._admin_claims if each <= claim))
         if device.shareable:
             tokens = ((slot, claim, option.name.partition("/")[0]),)
         if option.admin or not (device.shareable or device.counters):
