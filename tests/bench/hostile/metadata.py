@@ -56,7 +56,9 @@ class _MadeUp(Proxy):
 
     async def _serve(self, incoming):
         query, of_pods = incoming.query, incoming.path == "/api/v1/pods"
-        if incoming.path != "/api/v1/nodes" and not (of_pods and "phase!=" in query.get("fieldSelector", "")):
+        # A list of one asks which version the pods have reached.
+        unfinished = "phase!=" in query.get("fieldSelector", "") or query.get("limit") == "1"
+        if incoming.path != "/api/v1/nodes" and not (of_pods and unfinished):
             return await super()._serve(incoming)
         if "watch" in query:
             return await self._watch(incoming, of_pods)
