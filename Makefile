@@ -3,6 +3,9 @@ UV ?= uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+# The tests start Berth hundreds of times, and each start would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install test format demo bench parity soak deploy lock
 
 install: $(INSTALLED)
@@ -13,12 +16,13 @@ $(INSTALLED): requirements.lock pyproject.toml
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[dev]'
 	@touch $@
 
+# Three workers keep two cores busy while some tests wait for leases and time-outs.
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 format: install
 	$(BIN)/ruff check --fix-only .

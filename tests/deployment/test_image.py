@@ -47,8 +47,9 @@ async def build(root):
     return [inside(word) for word in json.loads(dict(INSTRUCTIONS)["ENTRYPOINT"])], environment
 
 
-@pytest.mark.timeout(600)  # It downloads and compiles every dependency.
+@pytest.mark.timeout(600)  # It downloads every dependency.
 async def test_the_installed_entry_point_schedules_and_writes_no_file(plane, admin, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_COMPILE", "false")  # Compiling every module is most of the build's time.
     entry_point, environment = await build(image := tmp_path / "image")
     installed = await run(image / "opt/berth/bin/pip", "freeze", "--exclude=berth-scheduler")
     locked = {line.split()[0] for line in (ROOT / "requirements.lock").read_text().splitlines() if "==" in line}
