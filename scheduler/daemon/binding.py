@@ -25,6 +25,7 @@ log = structlog.get_logger()
 
 _UNSEEN_SECONDS = 10.0
 _WAITING_SECONDS = 0.1
+_BURST_OF_WRITES = 16
 
 
 class _Running(NamedTuple):
@@ -136,7 +137,12 @@ class Binder:
             earlier, self._recent = self._recent, []
             await asyncio.sleep(_WAITING_SECONDS)
             for attempt in earlier:
-                if attempt.preparing and not attempt.cancelled:
+                if not attempt.preparing or attempt.cancelled:
+                    continue
+                # In a burst, pods wait for their plugins' own writes, which a nomination for each would only slow down.
+                if self._context.plugin_writes.unfinished_in(attempt.pod.namespace) >= _BURST_OF_WRITES:
+                    self._recent.append(attempt)
+                else:
                     self._conditions.nominate(attempt.pod, attempt.node_name)
 
     async def find_lost_bindings(self) -> None:

@@ -70,6 +70,10 @@ class WriteSlots:
         lane = self._lanes.get(key)
         return max(0, MAX_BACKLOG - len(lane.unfinished)) if lane and lane.backlogged else None
 
+    def unfinished_in(self, key: Hashable) -> int:
+        lane = self._lanes.get(key)
+        return len(lane.unfinished) if lane else 0
+
     def _count(self, change: int) -> None:
         self._prompt += change
         if self._prompt >= self._limit:

@@ -10,7 +10,7 @@ from scheduler.sandbox import manifests as m
 from tests.devices.live import allocated_to, ask, freed, gpu_node, results_of, status_of
 from tests.devices.rig import gpus
 from tests.support.accounts import account_token, grant
-from tests.support.daemon import bound, logged, pending, reaches, until
+from tests.support.daemon import bound, logged, nominated, pending, reaches, until
 from tests.support.device_audit import CLAIMS
 
 STATUS = "/resourceclaims/[^/]+/status$"
@@ -53,6 +53,26 @@ async def test_a_burst_with_lost_and_refused_writes_and_a_late_watch(admin, bert
     late.release()
     await settles(admin, devices, placed=16)
     assert all(rule.hits for rule in rules)
+
+
+async def test_a_burst_of_claim_writes_holds_up_no_other_namespace_and_costs_no_nominations(admin, berth, proxy):
+    await admin.create_all([m.namespace("other"), *gpu_node("n1", gpus(41))])
+    pods = [await ask(admin, f"p{n}") for n in range(40)]
+    held = proxy.on("PATCH", "/default/resourceclaims/").hold()
+    await berth(kubeconfig=proxy.kubeconfig)
+    await until(lambda: held.hits >= 32)
+
+    # This later pod is nominated, so the turn of the earlier ones has come too.
+    alone = proxy.on("PATCH", "/other/resourceclaims/").hold()
+    await admin.create(d.claim("alone", namespace="other"))
+    await nominated(admin, other := await admin.create(m.pod("alone", namespace="other", **d.using("alone"))))
+    alone.release()
+    await bound(admin, other)
+    assert not proxy.seen("PATCH", "/default/pods/")
+
+    held.release()
+    for pod in pods:
+        await bound(admin, pod)
 
 
 async def test_rolling_back_and_writes_that_arrive_late(admin, berth, proxy):

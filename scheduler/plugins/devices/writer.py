@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -37,7 +38,11 @@ class Queues:
 
     def __init__(self) -> None:
         self._by_claim: dict[ClaimKey, _Queue] = {}
-        self.in_flight = asyncio.Semaphore(_IN_FLIGHT)
+        self._in_flight: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    def in_flight(self, namespace: str) -> asyncio.Semaphore:
+        """Each namespace has its own limit, so that its slow writes hold up no other's."""
+        return self._in_flight.setdefault(namespace, asyncio.Semaphore(_IN_FLIGHT))
 
     @asynccontextmanager
     async def turn(self, key: ClaimKey, joining: Pod | None = None) -> AsyncIterator[Mapping[str, Consumer]]:
@@ -68,7 +73,7 @@ class Writer:
     async def create(self, manifest: Mapping[str, Any], key: ClaimKey) -> None:
         if self._index.claim(key) is None:
             try:
-                async with self.queues.in_flight:
+                async with self.queues.in_flight(key.namespace):
                     await self.api.create(ResourceClaim.resource, manifest, key.namespace)
             except RequestError as error:
                 if error.status != 409:
@@ -186,7 +191,7 @@ class Writer:
             return claim is None or claim.uid != before.uid or is_later(claim, version)
 
         try:
-            async with self.queues.in_flight:
+            async with self.queues.in_flight(key.namespace):
                 after = await send(before, *changes)
             version = max(version, str(int(after.resource_version) - 1), key=int)
         except RequestError as error:
