@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from scheduler.daemon.attempt import Attempt
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.context import Context
+from scheduler.daemon.nominator import Nominator
 from scheduler.daemon.quorum import Quorum
 from scheduler.daemon.read_back import is_bound
 from scheduler.daemon.slow_bindings import SlowBindings
@@ -24,8 +25,6 @@ from scheduler.framework import BindError, Pod
 log = structlog.get_logger()
 
 _UNSEEN_SECONDS = 10.0
-_WAITING_SECONDS = 0.1
-_BURST_OF_WRITES = 16
 
 
 class _Running(NamedTuple):
@@ -44,9 +43,9 @@ class Binder:
         self._slots = slots
         self._conditions = conditions
         self.slow = SlowBindings(context, conditions)
+        self.nominator = Nominator(context.plugin_writes, conditions)
         self._running: dict[str, _Running] = {}
         self._quorums: dict[Hashable, Quorum] = {}
-        self._recent: list[Attempt] = []
         self._unseen: dict[str, tuple[Attempt, float]] = {}
         """The pods that the server bound and the watch has yet to show so, and since when."""
 
@@ -59,7 +58,7 @@ class Binder:
             attempt = Attempt(self._context, placement, self._conditions, self.slow)
             if quorum:
                 quorum.join(attempt)
-            self._recent.append(attempt)
+            self.nominator.add(attempt, time.monotonic())
             task = self._tasks.start(self._run(attempt, quorum, entry, began))
             self._running[placement.pod.uid] = _Running(attempt, quorum, task)
 
@@ -130,20 +129,6 @@ class Binder:
             self._unseen.pop(pod.uid, None)
         if pod.uid in self._running and not self._engine.entry_of(pod):
             self._running[pod.uid].attempt.cancel()
-
-    async def nominate_waiting_pods(self) -> None:
-        """Shows autoscalers and other schedulers where a pod will go while it waits in PreBind, or for its gang."""
-        while True:
-            earlier, self._recent = self._recent, []
-            await asyncio.sleep(_WAITING_SECONDS)
-            for attempt in earlier:
-                if not attempt.preparing or attempt.cancelled:
-                    continue
-                # In a burst, pods wait for their plugins' own writes, which a nomination for each would only slow down.
-                if self._context.plugin_writes.unfinished_in(attempt.pod.namespace) >= _BURST_OF_WRITES:
-                    self._recent.append(attempt)
-                else:
-                    self._conditions.nominate(attempt.pod, attempt.node_name)
 
     async def find_lost_bindings(self) -> None:
         """A restored etcd can lose a Binding that it confirmed, and then no watch will ever show it."""

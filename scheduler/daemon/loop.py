@@ -158,7 +158,7 @@ async def lead(context: Context, *, stop: asyncio.Event, paused: Callable[[], bo
         try:
             loop.binder.slow.take_over(reporting)
             reporting.start(loop.conditions.run())
-            reporting.start(loop.binder.nominate_waiting_pods())
+            reporting.start(loop.binder.nominator.run())
             reporting.start(loop.binder.find_lost_bindings())
             for plugin in context.engine.plugins.values():
                 if isinstance(plugin, ControllerPlugin):

@@ -56,19 +56,21 @@ async def test_a_burst_with_lost_and_refused_writes_and_a_late_watch(admin, bert
 
 
 async def test_a_burst_of_claim_writes_holds_up_no_other_namespace_and_costs_no_nominations(admin, berth, proxy):
-    await admin.create_all([m.namespace("other"), *gpu_node("n1", gpus(41))])
+    await admin.create_all([m.namespace("other"), *gpu_node("n1", gpus(42))])
     pods = [await ask(admin, f"p{n}") for n in range(40)]
     held = proxy.on("PATCH", "/default/resourceclaims/").hold()
-    await berth(kubeconfig=proxy.kubeconfig)
+    daemon = await berth(kubeconfig=proxy.kubeconfig)
     await until(lambda: held.hits >= 32)
+    pods.append(await ask(admin, "queued"))
+    await reaches(daemon, "scheduler_scheduling_algorithm_duration_seconds_count", len(pods))
 
-    # This later pod is nominated, so the turn of the earlier ones has come too.
+    # This later pod is nominated, so the turn of the queued one has come too.
     alone = proxy.on("PATCH", "/other/resourceclaims/").hold()
     await admin.create(d.claim("alone", namespace="other"))
     await nominated(admin, other := await admin.create(m.pod("alone", namespace="other", **d.using("alone"))))
     alone.release()
     await bound(admin, other)
-    assert not proxy.seen("PATCH", "/default/pods/")
+    assert not proxy.seen("PATCH", "/default/pods/queued/")
 
     held.release()
     for pod in pods:
