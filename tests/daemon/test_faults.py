@@ -8,6 +8,7 @@ from scheduler.kube.access import Permission
 from scheduler.kube.client import ApiError
 from scheduler.model import resource as kinds
 from scheduler.sandbox import manifests as m
+from tests.daemon.limits import with_limits
 from tests.support.accounts import account_token, grant
 from tests.support.daemon import SAMPLE_PLUGINS, bound, logged, metric, pending, profile, reaches, until
 
@@ -306,11 +307,11 @@ async def test_the_audit_notices_each_kind_of_violation(admin, audit):
     ]
 
 
-async def test_a_binding_that_was_confirmed_and_then_lost_is_made_again(admin, berth, proxy):
+async def test_a_binding_that_was_confirmed_and_then_lost_is_made_again(admin, berth, proxy, tmp_path):
     proxy.on("POST", "/binding$", times=1).answer(200)
     await admin.create(m.node("n1"))
-    await berth(kubeconfig=proxy.kubeconfig)
-    assert await bound(admin, await admin.create(m.pod("p")), timeout=120) == "n1"
+    await berth(kubeconfig=proxy.kubeconfig, args=with_limits(tmp_path, {"binding._UNSEEN_SECONDS": 2}))
+    assert await bound(admin, await admin.create(m.pod("p"))) == "n1"
     assert len(proxy.seen("POST", "/binding$")) == 2
 
 
