@@ -107,7 +107,7 @@ async def test_a_leader_that_cannot_renew_or_was_frozen_stops_writing_and_later_
 
 async def test_a_long_step_keeps_the_lease_and_a_stuck_one_gives_it_up(admin, berth, proxy, audit, tmp_path):
     await admin.create(m.node("n1"))
-    election = {"leaseDuration": "600s", "renewDeadline": "4s", "retryPeriod": "200ms"}
+    election = {"leaseDuration": "600s", "renewDeadline": "2s", "retryPeriod": "200ms"}
     config = {"leaderElection": election, "profiles": [profile("Faulty")]}
     args = SAMPLE_PLUGINS + with_limits(tmp_path, {"watchdog.STUCK_SECONDS": 7})
     daemon = await berth(kubeconfig=proxy.kubeconfig, config=config, args=args)
@@ -119,7 +119,7 @@ async def test_a_long_step_keeps_the_lease_and_a_stuck_one_gives_it_up(admin, be
     async def holder():
         return (await admin.get(m.reference(kinds.LEASES, "berth", namespace="default")))["spec"]["holderIdentity"]
 
-    # The step has outlasted `renewDeadline` by the time of this warning.
+    # The step has outlasted `renewDeadline` twice over by the time of this warning.
     await logged(daemon, "one step is holding up all scheduling")
     assert [(await daemon.get(path))[0] for path in ("/livez", "/readyz")] == [200, 200]
 

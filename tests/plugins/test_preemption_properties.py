@@ -5,15 +5,15 @@ from tests.plugins.exhaustive import answer, blocked_instances, compare, sound_a
 
 
 def test_cross_node_preemption_is_as_cheap_as_trying_every_set_of_victims():
-    tally = compare(200)
-    assert tally["victims on other nodes: 2 or more"] > 20
-    assert tally["no answer"] > 20
+    tally = compare(400)
+    assert tally["victims on other nodes: 2 or more"] > 40
+    assert tally["no answer"] > 40
 
 
 @pytest.mark.parametrize("max_trials", [3, 6])
 def test_a_search_that_is_cut_short_still_evicts_enough_and_no_more(max_trials):
-    answers = [sound_answer(oracle, max_trials=max_trials) for _, oracle in blocked_instances(100)]
-    assert sum(map(bool, answers)) > 25
+    answers = [sound_answer(oracle, max_trials=max_trials) for _, oracle in blocked_instances(200)]
+    assert sum(map(bool, answers)) > 50
 
 
 def reprieve(oracle, position):
@@ -39,7 +39,7 @@ def reprieve(oracle, position):
 
 def test_ranking_nodes_by_columns_is_as_cheap_as_a_reprieve_on_each_node():
     contested = 0
-    for seed, oracle in blocked_instances(250):
+    for seed, oracle in blocked_instances(500):
         instance = oracle.instance
         everyone = np.array([[True] * len(instance.tenants), [t.state != "nominated" for t in instance.tenants]])
         helpful = np.flatnonzero(oracle.has_peer(everyone).all(axis=0)).tolist()
@@ -52,4 +52,4 @@ def test_ranking_nodes_by_columns_is_as_cheap_as_a_reprieve_on_each_node():
         if found:
             assert plain[found[0]] == (min(plain.values())[0], oracle.number(found[1])), seed
             contested += len({cost for cost, _ in plain.values()}) > 1
-    assert contested > 20
+    assert contested > 40
