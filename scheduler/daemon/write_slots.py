@@ -79,7 +79,7 @@ class WriteSlots:
         if self._prompt >= self._limit:
             self._has_room.clear()
         # Resuming late lets the loop schedule several pods in a row, while its data is in the CPU cache.
-        elif self._prompt <= self._limit * 3 // 4:
+        elif self._prompt <= self._limit // 2:
             self._has_room.set()
 
     def _begin(self, write: "Write", key: Hashable) -> _Lane:

@@ -17,7 +17,7 @@ from scheduler.model.resource import EVENTS, Resource
 
 log = structlog.get_logger()
 
-_WRITERS = 8
+_WRITERS = 32
 _ATTEMPTS = 12
 _NOTE_BYTES = 1024
 _SERIES_INTERVAL_SECONDS = 60.0

@@ -17,7 +17,8 @@ from scheduler.model.resource import Resource
 
 log = structlog.get_logger()
 
-_YIELD_AFTER_SECONDS = 0.003
+# Half of the scheduling loop's batch, so that a watch gets a third of the time while both are busy.
+_YIELD_AFTER_SECONDS = 0.01
 _HEALTHY_WATCH_SECONDS = 1.0
 _LONG_LIST_SECONDS = 1.0
 _MOST_LOGGED_UIDS = 1000

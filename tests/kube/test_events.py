@@ -126,7 +126,7 @@ async def test_a_backlog_is_bounded_and_survives_a_stall(admin, proxy, connect):
 
     await recorder.flush(0.3)
     assert (recorder.backlog, recorder.dropped) == (100, 20)
-    assert stall.hits <= 4
+    assert stall.hits <= 16  # One namespace gets half of the writers.
 
     stall.release()
     await recorder.flush(60)

@@ -61,9 +61,7 @@ class Recheck:
         if not (self._alone and engine.cache.nodes.get(self._alone.nominated_node)):
             return False
         try:
-            if victim.uid in self._blockers and self._fits(self._alone, spared=victim):
-                return False
-            return self._fits(self._alone, spared=None)
+            return self._lets_in(self._alone, victim)
         except PluginError:
             return False
 
@@ -86,12 +84,17 @@ class Recheck:
                 trial.remove(victim)
         return found
 
-    def _fits(self, result: Unplaced, *, spared: Pod | None) -> bool:
-        engine, cache = self._engine, self._engine.cache
+    def _lets_in(self, result: Unplaced, victim: Pod) -> bool:
+        cache = self._engine.cache
         pod, nomination = cache.pods[result.pod.uid], cache.nominations.by_uid.get(result.pod.uid)
-        awaited = nomination.awaited if nomination else ()
-        gone = [other for other in awaited if spared is None or other.uid != spared.uid]
-        return engine.cycle_of(pod).filters.fits(pod, result.nominated_node, without=gone, preempting=True)
+        gone = {other.uid: other for other in (nomination.awaited if nomination else ())}
+        filters, last = self._engine.cycle_of(pod).filters, gone.pop(victim.uid, None)
+        with filters.trial_without(gone.values(), preemptors=[pod]) as (trial, _):
+            if victim.uid in self._blockers and filters.on_node(pod, result.nominated_node).passing.any():
+                return False
+            if last:
+                trial.remove(last)
+            return bool(filters.on_node(pod, result.nominated_node).passing.any())
 
 
 def _may_protect(victims: Collection[str], namespaces: Collection[str], event: Event) -> bool:
