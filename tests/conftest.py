@@ -1,12 +1,14 @@
 """Fixtures for every test: control planes, and an environment that cannot reach any other cluster."""
 
 import asyncio
+import gc
 import os
 from contextlib import AsyncExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from scheduler.cli import GC_THRESHOLD
 from scheduler.kube.client import Client, load_credentials
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.sandbox.kubelet import Kubelet
@@ -15,6 +17,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import running
 from tests.support.wiping import WipingAdmin
 
+gc.set_threshold(GC_THRESHOLD)
 settings.register_profile(
     "berth", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )

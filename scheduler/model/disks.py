@@ -13,7 +13,6 @@ GCE_PD = "kubernetes.io/gce-pd"
 AZURE_DISK = "kubernetes.io/azure-disk"
 CINDER = "kubernetes.io/cinder"
 PORTWORX = "kubernetes.io/portworx-volume"
-PORTWORX_DRIVER = "pxd.portworx.com"
 
 # Portworx counts against its driver only on nodes that have migrated it, so it keeps its own name until then.
 MIGRATED_DRIVERS = {

@@ -1,12 +1,14 @@
 """Decides nothing: posts one Binding and one Event for each pending pod, to show what the API server allows."""
 
 import asyncio
+import gc
 import sys
 from itertools import count
 from pathlib import Path
 
 import uvloop
 
+from scheduler.cli import GC_THRESHOLD
 from scheduler.kube.client import Client, load_credentials
 from scheduler.kube.events import EventRecorder, Reference
 from scheduler.kube.listing import list_all
@@ -41,4 +43,5 @@ async def main(kubeconfig, node_count):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(GC_THRESHOLD)
     uvloop.run(main(Path(sys.argv[1]), int(sys.argv[2])))

@@ -11,6 +11,7 @@ from statistics import median
 import psutil
 
 from scheduler.assembly import build_profiles
+from scheduler.cli import GC_THRESHOLD
 from scheduler.config import load_config
 from scheduler.engine.engine import Engine
 from scheduler.testing.objects import decode
@@ -48,6 +49,7 @@ def _microseconds_each(engine, pods):
 
 
 def measure(node_count, pod_count, label_values, selectors):
+    gc.set_threshold(GC_THRESHOLD)
     engine = Engine(build_profiles(load_config(None)), clock=time.time, random=Random(0))
     plain = [_decoded(workloads.pod(f"plain-{i}")) for i in range(_DECISIONS)]
     mixed = [_decoded(workloads.mixed_pod(i, group_size=_DECISIONS // selectors)) for i in range(_DECISIONS)]
@@ -56,7 +58,6 @@ def measure(node_count, pod_count, label_values, selectors):
         engine.put(_decoded(workloads.node(i)))
     for i in range(pod_count):
         engine.put(_decoded(workloads.running_pod(i, node_count=node_count, apps=label_values)))
-    gc.freeze()
     times = _microseconds_each(engine, plain), _microseconds_each(engine, mixed)
     return *times, (psutil.Process().memory_info().rss - before) / 2**20
 

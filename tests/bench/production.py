@@ -7,6 +7,7 @@ from itertools import count
 from uuid import UUID
 
 from scheduler.model.resource import PODS
+from scheduler.plugins.controllers import StatefulSet
 from scheduler.sandbox import manifests as m
 
 REPLICAS = 30
@@ -85,6 +86,17 @@ def pod(i, **fields):
         serviceAccountName="database",
         **fields,
     )
+
+
+def stateful_sets(pods):
+    """The pods' owners. Without them, neither scheduler would apply the default topology spread."""
+    for first in map(pod, range(0, pods, REPLICAS)):
+        metadata = first["metadata"]
+        labels = {key: value for key, value in metadata["labels"].items() if key.startswith("app.kubernetes.io/")}
+        template = {"metadata": {"labels": labels}, "spec": {"containers": [m.container()]}}
+        spec = {"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template}
+        name = metadata["ownerReferences"][0]["name"]
+        yield m.reference(StatefulSet.resource, name, namespace=metadata["namespace"]) | {"spec": spec}
 
 
 def running_status(i):

@@ -6,13 +6,15 @@ import time
 from statistics import median
 from typing import NamedTuple
 
-from scheduler.kube.listing import current_version, list_all
+from scheduler.kube.listing import list_all
 from scheduler.model.resource import EVENTS
 from tests.bench.clusters import cpu_seconds, fresh_plane, snapshot, until_quiet
 from tests.bench.contenders import contender, peak_mebibytes, watch_pending
 from tests.bench.figures import take_turns, with_range
 from tests.bench.workloads import WORKLOADS
 from tests.support.waiting import running
+
+_SILENT_SECONDS = 2.0
 
 
 class Run(NamedTuple):
@@ -27,26 +29,32 @@ class Run(NamedTuple):
     """The share of the pods that have their Scheduled Event in the end."""
 
 
-async def _note_revisions(admin, first_seen):
-    """Notes when etcd reaches each revision. That costs the control plane far less than a watch on Events would."""
-    while True:
-        first_seen.setdefault(int(await current_version(admin.client, EVENTS)), time.monotonic())
+async def _until_events_end(admin):
+    """When etcd reached each revision. Polling costs the control plane far less than a watch on Events would."""
+    first_seen, most, grew_at = {}, 0, time.monotonic()
+    while time.monotonic() - grew_at < _SILENT_SECONDS:
+        listed = json.loads(await admin.client.request("GET", EVENTS, params={"limit": "1"}, timeout=60))["metadata"]
+        first_seen.setdefault(int(listed["resourceVersion"]), time.monotonic())
+        if listed.get("remainingItemCount", 0) > most:
+            most, grew_at = listed["remainingItemCount"], time.monotonic()
         await asyncio.sleep(0.1)
+    return first_seen
 
 
 async def drain(saved, name, workload):
     async with fresh_plane(saved) as plane, plane.admin() as admin, watch_pending(admin) as pending:
-        count, began, first_seen = len(pending.pods), time.monotonic(), {}
+        count, began = len(pending.pods), time.monotonic()
         with contender(name, plane, plugins=workload.plugins) as process:
             async with running(workload.meanwhile(admin)):
                 bound = await pending.until_bound(count, process)
-            async with running(_note_revisions(admin, first_seen)):
-                await until_quiet(process, plane.apiserver, limit=60)
+                first_seen = await _until_events_end(admin)
+            await until_quiet(process)
             cpu, memory = cpu_seconds(process), peak_mebibytes(process)
+        stopped = time.monotonic()
         events = [json.loads(bytes(raw)) async for raw in list_all(admin.client, EVENTS)]
     scheduled = [int(each["metadata"]["resourceVersion"]) for each in events if each["reason"] == "Scheduled"]
     last = max(scheduled)
-    ended = min(at for revision, at in first_seen.items() if revision >= last)
+    ended = min((at for revision, at in first_seen.items() if revision >= last), default=stopped)
     return Run(count / (ended - began), 1000 * cpu / count, memory, count / (bound - began), len(scheduled) / count)
 
 

@@ -105,6 +105,10 @@ def production_pods():
     yield from (production.pod(_PRODUCTION_RUNNING + i, scheduler=SCHEDULER) for i in range(5000))
 
 
+def production_owners():
+    return production.stateful_sets(_PRODUCTION_RUNNING + 5000)
+
+
 def pod_group_definition():
     return [daemon.pod_group_definition()]
 
@@ -122,7 +126,7 @@ class Workload:
     contenders: tuple[str, ...] = ("Berth", "kube-scheduler", "blind binder")
     plugins: dict = field(default_factory=dict)
     meanwhile: Callable[..., Awaitable] = lambda admin: asyncio.sleep(0)
-    """Runs until the last binding."""
+    """Runs until the last Event."""
 
 
 WORKLOADS = {
@@ -135,7 +139,8 @@ WORKLOADS = {
     "preempt": Workload((nodes, preempt), ("Berth", "kube-scheduler")),
     "full": Workload((nodes, running, basic)),
     "production": Workload(
-        (production_nodes, production_pods), meanwhile=partial(production.update_statuses, pods=_PRODUCTION_RUNNING)
+        (production_nodes, production_pods, production_owners),
+        meanwhile=partial(production.update_statuses, pods=_PRODUCTION_RUNNING),
     ),
     "gangs": Workload(
         (nodes, pod_group_definition, gangs),

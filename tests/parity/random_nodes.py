@@ -1,14 +1,14 @@
 """Random nodes and their CSINodes."""
 
 from scheduler.model import resource as kinds
-from scheduler.model.disks import CINDER, EBS, GCE_PD, MIGRATED_DRIVERS, PORTWORX, PORTWORX_DRIVER
+from scheduler.model.disks import CINDER, EBS, GCE_PD, MIGRATED_DRIVERS, PORTWORX
 from scheduler.plugins.node_labels import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
 from scheduler.sandbox import manifests
 from tests.parity.dice import EFFECTS, GPU, HUGE_PAGES, IMAGE_MIB, LICENCE, NODE_LABELS, TAINT_KEYS, ZONES
 
 PLAIN_DRIVER = "plain.csi.example.com"
 METERED_DRIVER = "metered.csi.example.com"
-_DRIVERS = (PLAIN_DRIVER, METERED_DRIVER, *sorted({*MIGRATED_DRIVERS.values(), PORTWORX_DRIVER} - {PORTWORX}))
+_DRIVERS = (PLAIN_DRIVER, METERED_DRIVER, *sorted({*MIGRATED_DRIVERS.values(), "pxd.portworx.com"} - {PORTWORX}))
 _DRIVER_ZONES = ("topology.ebs.csi.aws.com/zone", "topology.gke.io/zone", "topology.cinder.csi.openstack.org/zone")
 
 
