@@ -209,3 +209,9 @@ async def test_the_plain_manifests_give_a_working_scheduler(plane, admin, berth,
         assert await bound(admin, await admin.create(make.pod("p"))) == "a"
     finally:
         await admin.delete_all(each for each in applied if each["kind"] != "Namespace")
+
+
+@pytest.mark.parametrize(("values", "asked"), [({}, False), ({"config": {"profiles": PROFILES}}, True)])
+async def test_the_notes_ask_for_the_pod_group_definition_only_with_coscheduling(plane, values, asked):
+    notes = await helm("install", "berth", CHART, "--dry-run=client", values=values, kubeconfig=plane.kubeconfig)
+    assert ("set installPodGroupCRD=true" in notes) == asked
