@@ -64,6 +64,15 @@ class PatientAdmin(Admin):
             repeated = True
             await asyncio.sleep(0.5)
 
+    async def list(self, resource, **options):
+        while True:
+            try:
+                return await super().list(resource, **options)
+            except KubeError as error:
+                if isinstance(error, ApiError) and not error.transient:
+                    raise
+            await asyncio.sleep(0.5)
+
     async def finalize(self, namespace):
         """The namespace controller's last step. That controller would cost more than the rest together."""
         while found := await self.find(namespace):
