@@ -114,8 +114,14 @@ async def _longest_stall(plane, process):
     async def listed_again():
         return await lists() > before
 
+    async def trying_to_list():
+        return f"cannot list {PODS}:" in (await process.get("/readyz"))[1]
+
     before = await lists()
     async with running(probe()):
+        plane.kill_apiserver()
+        # If Berth's first retry reached the new server, its watch could resume without a list.
+        await eventually(trying_to_list, interval=0.2)
         await plane.restart_apiserver()
         await eventually(listed_again, timeout=600, interval=1)
     return max(delays)
