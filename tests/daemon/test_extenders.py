@@ -126,7 +126,8 @@ async def test_an_extender_sees_what_kube_scheduler_would_send(plane, admin, ber
     seen = {}
     for scheduler in ("default-scheduler", "berth"):
         low = await admin.create_all(m.pod(f"low-{name}", cpu=1, node=name) for name in nodes)
-        pod = await admin.create(m.pod(f"{scheduler}-a", cpu=1, scheduler=scheduler))
+        # It takes no CPU, since kube-scheduler may try the next pod before it has forgotten this one.
+        pod = await admin.create(m.pod(f"{scheduler}-a", scheduler=scheduler))
         assert await bound(admin, pod) == "liked"
         await admin.delete(pod)
         pod = await admin.create(m.pod(f"{scheduler}-b", cpu=2, scheduler=scheduler, priority_class="high"))
