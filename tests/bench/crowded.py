@@ -1,4 +1,4 @@
-"""Among 150,000 running pods: preemption across nodes, and the longest stall of the event loop during a relist."""
+"""Among 150,000 running pods: preemption across nodes, and the slowest answer to a probe during a relist."""
 
 import asyncio
 import time
@@ -97,7 +97,7 @@ async def _berth_row(admin, process, preemptor, solvable):
     return outcome, (await _failed_attempts(url))[0] - before
 
 
-async def _longest_stall(plane, process):
+async def _slowest_probe(plane, process):
     """The slowest answer to a probe that is sent every 10 ms, while a restarted API server makes Berth list again."""
     delays = []
 
@@ -138,4 +138,4 @@ async def rows(_runs):
             for name, scene in _SCENES.items():
                 outcome, seconds = await _berth_row(admin, process, *scene)
                 yield name, outcome, f"{1000 * seconds:.0f}", f"{1000 * theirs[name]:.0f}"
-            yield "a relist", f"longest stall {1000 * await _longest_stall(plane, process):.0f} ms", "", ""
+            yield "a relist", f"slowest probe {1000 * await _slowest_probe(plane, process):.0f} ms", "", ""
